@@ -9,7 +9,7 @@ setup: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[torch,onnx,quantization,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[torch,onnx,quantization,ray,dev]'
 	touch $@
 
 demo: setup
