@@ -1,3 +1,4 @@
+import shlex
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -33,6 +34,12 @@ def run(
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run code that a model ships.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check and print the plan; measure nothing.")] = False,
     resume: Annotated[bool, Option("--resume", help="Run only the trials that the store lacks.")] = False,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Measure on the Ray cluster at HOST:PORT, or `auto`.")
+    ] = None,
+    each_machine: Annotated[
+        bool, Option("--each-machine", help="With --ray: run the sweep on every kind of node.")
+    ] = False,
     store: StoreFlag = None,
     form: FormatFlag = Format.table,
 ) -> None:
@@ -43,7 +50,7 @@ def run(
     a batch of 1 with 128 prompt tokens and 32 new tokens.
     """
     from tokendyno.cli.console import say
-    from tokendyno.cli.sweep_display import print_outcome, print_plan, progress_display
+    from tokendyno.cli.sweep_display import comparing_command, print_outcome, print_plan, progress_display
     from tokendyno.measure.runner import execute, planned, sweep_from
     from tokendyno.store import Store
 
@@ -54,16 +61,23 @@ def run(
     sweep = sweep_from(tuple(models), settings, trust_remote_code=trust_remote_code)
     target = Store(store)
     try:
-        with planned(sweep, target, resume=resume) as (tasks, workers):
+        with planned(sweep, target, resume=resume, ray=ray, each_machine=each_machine, say=say) as (tasks, machines):
             if dry_run:
                 print_plan(tasks, form)
                 return
             with progress_display(tasks) as report:
-                results = execute(tasks, workers, target, sweep, report, say)
+                results = execute(tasks, machines, target, sweep, report, say)
     except KeyboardInterrupt:
         say(f"\nInterrupted. The finished trials are in {target.path}; add --resume to run the rest.")
         raise Exit(INTERRUPTED) from None
     print_outcome(results, target, form)
+    if ray and (command := comparing_command(results)):
+        spread = "Each setup ran on one kind of machine only. With --each-machine, all run on every kind."
+        say(
+            f"`{command}{f' --store {shlex.quote(str(store))}' if store else ''}` sets the machines side by side."
+            if each_machine
+            else spread
+        )
     if sweep.profile:
         say("`tokendyno ops` lists the profiles; `ops ID` and `diff ID ID` read them.")
     if not any(trial.status == "ok" for result in results for trial in result.trials):

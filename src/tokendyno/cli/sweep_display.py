@@ -1,5 +1,6 @@
 """What `run` shows: its plan, its progress and its outcome."""
 
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -58,6 +59,18 @@ def print_outcome(results: list[Result], store: Store, form: Format) -> None:
     snapshot = Snapshot.load(store)
     own = snapshot.results.filter(snapshot.results["id"].is_in([result.id for result in results]))
     print_table(make_board(snapshot._replace(results=own), include_failed=True), form, board_sheets, limit=0)
+
+
+def comparing_command(results: list[Result]) -> str | None:
+    """For results of several machines. Each takes its own count of threads, which `compare` must then look past."""
+    threads: dict[str, set[int | None]] = {}
+    for result in results:
+        if result.trials[0].status == "ok":
+            threads.setdefault(result.machine, set()).add(result.setup.threads)
+    if len(threads) < 2:
+        return None
+    differ = len(set(map(frozenset, threads.values()))) > 1
+    return shlex.join(["tokendyno", "compare", *threads, *["--best-of", "threads"] * differ])
 
 
 @contextmanager
@@ -131,12 +144,14 @@ def _distinct_names(tasks: list[Task]) -> dict[str, str]:
     rows = [_described(task) for task in tasks]
     varying = [key for key in asdict(tasks[0].result.setup) if any(row[key] != rows[0][key] for row in rows)]
     models, workloads = {row["model"] for row in rows}, {row["workload"] for row in rows}
+    machines = {row["machine"] for row in rows}
     names = {}
     for task, row in zip(tasks, rows, strict=True):
         setup = setup_words(row, [*(key for key in varying if key != "options"), *row["options"]])
         shape = row["workload"].partition(": ")[2]
         words = [row["model"] * (len(models) > 1), setup, shape * (len(workloads) > 1)]
-        names[task.result.id] = " ".join(filter(None, words)) or row["model"]
+        name = " ".join(filter(None, words)) or row["model"]
+        names[task.result.id] = f"{name} on {row['machine']}" if len(machines) > 1 else name
     return names
 
 

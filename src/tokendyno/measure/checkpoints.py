@@ -39,8 +39,8 @@ def local_path(given: str) -> Path:
     return Path(os.path.abspath(os.path.expanduser(os.path.expandvars(given))))  # noqa: PTH100, PTH111
 
 
-def locate(given: str, *, weights_needed: bool = True) -> Checkpoint:
-    """Check that a model exists, without its weights and without an engine."""
+def locate(given: str, *, weights_needed: bool = True, revision: str | None = None) -> Checkpoint:
+    """Check that a model exists, without its weights and without an engine. `revision` is for a Hub id."""
     folder = local_path(given)
     if folder.is_dir():
         return _in_folder(folder, weights_needed)
@@ -50,7 +50,7 @@ def locate(given: str, *, weights_needed: bool = True) -> Checkpoint:
             "or an id such as HuggingFaceTB/SmolLM2-135M-Instruct."
         )
     try:
-        config = _download(given, "config.json", None)
+        config = _download(given, "config.json", revision)
     except Exception as error:  # the Hub client's errors have no common base
         raise TokendynoError(
             f"Model {given!r} is not a folder here, and the Hub gave no config.json for it ({_cause(error)}). "

@@ -56,6 +56,7 @@ def examine() -> Iterator[Check]:
                     usable.setdefault(name, (backend, device))
         yield from (_library(name, install_command("quantization")) for name in ("torchao", "bitsandbytes"))
         yield _library("flash-attn", "With an NVIDIA or AMD GPU: `pip install flash-attn`.")
+        yield _library("ray", f"For `run --ray`: {install_command('ray')}")
         for name, (backend, device) in usable.items():
             yield from _meters(name, backend, device, workers)
 

@@ -1,19 +1,16 @@
 """From a sweep to the list of results to measure, with every default settled and every limit checked."""
 
-import platform
 import shlex
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import asdict, replace
 
 from tokendyno.errors import TokendynoError
 from tokendyno.measure.backends import BACKENDS
-from tokendyno.measure.backends.contract import DeviceFacts, ModelFacts, Settled
-from tokendyno.measure.checkpoints import Checkpoint
+from tokendyno.measure.backends.contract import ModelFacts
 from tokendyno.measure.host import git_state, portable_path
-from tokendyno.measure.sources import checkpoints_by_backend
-from tokendyno.measure.survey import Survey
+from tokendyno.measure.survey import Offer, Survey
 from tokendyno.measure.sweep import Sweep
 from tokendyno.measure.trial import Job
 from tokendyno.measure.workers import WorkersByBackend
@@ -21,7 +18,6 @@ from tokendyno.records import Provenance, Record, Result, Setup, Workload
 from tokendyno.records.identity import run_result_id
 from tokendyno.records.names import architecture_name, hardware_label
 from tokendyno.records.wording import run_flags
-from tokendyno.version import __version__
 
 
 class Task(Record, frozen=True):
@@ -35,28 +31,41 @@ class Task(Record, frozen=True):
 
 
 def plan(sweep: Sweep, workers: WorkersByBackend) -> list[Task]:
-    survey, run_id = Survey(workers), uuid.uuid4().hex
-    commit, branch = git_state(sweep.commit)
-    tasks: dict[str, Task] = {}  # by id, so that combinations which settle to one setup run once
-    for given, checkpoint, (setup, unsupported), model, device in _setups(sweep, survey):
+    """For this computer."""
+    planner, offers = Planner(sweep), Survey(workers).offers(sweep, {})
+    return distinct((task for offer in offers for task in planner.tasks(offer, sweep.machine)), sweep)
+
+
+class Planner:
+    """Makes the tasks of one run."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep, self._run_id = sweep, uuid.uuid4().hex
+        self._commit, self._branch = git_state(sweep.commit)
+
+    def tasks(self, offer: Offer, label: str | None) -> Iterator[Task]:
+        """One for each workload."""
+        sweep = self._sweep
+        given, _, checkpoint, (setup, unsupported), model, device = offer
+        default_label = str(hardware_label(device.hardware))
+        machine = label or default_label
         for workload in sweep.workloads():
             if sweep.excludes((given, checkpoint.name), setup, workload):
                 continue
             _require_fit(checkpoint.name, model, workload)
-            machine = sweep.machine or str(hardware_label(device.hardware))
             job = Job(checkpoint, setup, workload, model.prompts, device.card, sweep.warmup, sweep.iterations)
             # Random weights are another thing to measure, and must not replace the real model's row.
             shown = replace(setup, options=setup.options | {"weights": "random"}) if sweep.random_weights else setup
             provenance = Provenance(
                 "run",
-                versions={"tokendyno": __version__, "python": platform.python_version(), **device.versions},
+                versions=device.versions,
                 model_revision=checkpoint.revision,
-                commit=commit,
-                branch=branch,
-                command=_repeat_command(job, sweep),
+                commit=self._commit,
+                branch=self._branch,
+                command=_repeat_command(job, sweep if machine == default_label else replace(sweep, machine=machine)),
             )
             result = Result(
-                run_result_id(run_id, machine, checkpoint.name, shown, workload),
+                run_result_id(self._run_id, machine, checkpoint.name, shown, workload),
                 machine,
                 checkpoint.name,
                 shown,
@@ -66,28 +75,26 @@ def plan(sweep: Sweep, workers: WorkersByBackend) -> list[Task]:
                 params_b=model.params_b,
                 hardware=device.hardware,
             )
-            earlier = tasks[result.id].job.checkpoint.weights if result.id in tasks else checkpoint.weights
-            if earlier != checkpoint.weights and "quantization" not in sweep.axes and not unsupported:
-                raise TokendynoError(
-                    f"{earlier} and {checkpoint.weights} are the same setup, so one would replace the other. "
-                    "Give them as models instead of --weights, and each keeps its file's name."
-                )
-            # Of two ways to one setup, such as a ready file and one to be made, the first that can run counts.
-            if result.id not in tasks or (tasks[result.id].unsupported and not unsupported):
-                tasks[result.id] = Task(result, job, range(sweep.trials), model, unsupported)
-    if not tasks:
+            yield Task(result, job, range(sweep.trials), model, unsupported)
+
+
+def distinct(tasks: Iterable[Task], sweep: Sweep) -> list[Task]:
+    """Combinations that settle to one setup run once."""
+    by_id: dict[str, Task] = {}
+    for task in tasks:
+        first = by_id.setdefault(task.result.id, task)
+        earlier, weights = first.job.checkpoint.weights, task.job.checkpoint.weights
+        if earlier != weights and "quantization" not in sweep.axes and not task.unsupported:
+            raise TokendynoError(
+                f"{earlier} and {weights} are the same setup, so one would replace the other. "
+                "Give them as models instead of --weights, and each keeps its file's name."
+            )
+        # Of two ways to one setup, such as a ready file and one to be made, the first that can run counts.
+        if first.unsupported and not task.unsupported:
+            by_id[task.result.id] = task
+    if not by_id:
         raise TokendynoError("The exclusions leave no setup to measure. Remove one of them.")
-    return list(tasks.values())
-
-
-def _setups(sweep: Sweep, survey: Survey) -> Iterator[tuple[str, Checkpoint, Settled, ModelFacts, DeviceFacts]]:
-    sources = checkpoints_by_backend(sweep)
-    survey.require_an_engine(sweep.backends)
-    for given, backend, checkpoint in sources:
-        for device_name in sweep.axes.get("device", [None]):
-            asked = [replace(setup, device=device_name) for setup in sweep.setups(backend)]
-            settled, model, device = survey.settle(checkpoint, asked)
-            yield from ((given, checkpoint, own, model, device) for own in settled)
+    return list(by_id.values())
 
 
 def _require_fit(name: str, model: ModelFacts, workload: Workload) -> None:

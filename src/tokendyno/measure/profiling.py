@@ -8,9 +8,9 @@ from pathlib import Path
 import polars as pl
 
 from tokendyno.errors import TokendynoError
+from tokendyno.measure.bench import Bench, Chore, Machines
 from tokendyno.measure.plan import Task
 from tokendyno.measure.trial import Job, loaded
-from tokendyno.measure.workers import WorkerDiedError, WorkersByBackend
 from tokendyno.profiles.packing import pack
 from tokendyno.profiles.reading import read_profile
 from tokendyno.profiles.windows import with_iterations
@@ -23,32 +23,31 @@ PHASES = ("prefill", "decode")
 
 def profile_all(
     measured: list[tuple[Task, Result]],
-    workers: WorkersByBackend,
+    machines: Machines,
     store: Store,
     timeout_s: float,
     say: Callable[[str], None],
 ) -> None:
     """Give each good result a profile, unless it has one. A failure here leaves its figures as they are."""
     profiled = {saved.result_id for saved in store._profiles()}
-    for task, result in measured:
-        if result.id in profiled or not any(trial.status == "ok" for trial in result.trials):
-            continue
-        try:
-            saved = _profile(task, result, workers, timeout_s)
-        except TokendynoError as error:
-            say(f"Result {result.id} has no profile: {error}")
+    chores = [
+        Chore(task, _profile, (result, timeout_s))
+        for task, result in measured
+        if result.id not in profiled and any(trial.status == "ok" for trial in result.trials)
+    ]
+    for done in machines.work(chores):
+        if isinstance(done.answer, TokendynoError):
+            say(f"Result {done.chore.task.result.id} has no profile: {done.answer}")
         else:
-            store.add([saved])
+            store.add([done.answer])
 
 
-def _profile(task: Task, result: Result, workers: WorkersByBackend, timeout_s: float) -> SavedProfile:
+def _profile(bench: Bench, task: Task, result: Result, timeout_s: float) -> SavedProfile:
     """In a process of its own, so that the profiler's hooks and memory reach no timed figure."""
+    bench.require_prepared(task)
     with tempfile.TemporaryDirectory() as folder:
-        try:
-            backend = workers[str(task.job.setup.backend)]
-            trace = backend.call(_record, task.job, Path(folder), timeout_s=timeout_s, preload=task.model.modules)
-        except WorkerDiedError as error:
-            raise TokendynoError(str(error)) from error
+        backend = bench.workers[str(task.job.setup.backend)]
+        trace = backend.call(_record, task.job, Path(folder), timeout_s=timeout_s, preload=task.model.modules)
         profile = _with_phases(read_profile(trace))
     return pack(profile, result.provenance, result_id=result.id, machine=result.machine, model=result.model)
 

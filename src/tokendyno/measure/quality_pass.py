@@ -1,5 +1,6 @@
 """The extra, untimed pass of `run --quality`, and the reference that it is held against."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 
 from tokendyno.errors import TokendynoError
 from tokendyno.measure.backends import import_backend
+from tokendyno.measure.bench import Bench, Chore, Machines
 from tokendyno.measure.cache import cached, entry_path
 from tokendyno.measure.checkpoints import Checkpoint, fetch_weights, locate
 from tokendyno.measure.estimate import estimate_memory
@@ -45,35 +47,39 @@ def read_text(path: str | None) -> str:
 
 def judge_all(
     measured: list[tuple[Task, Result]],
-    workers: WorkersByBackend,
+    machines: Machines,
     store: Store,
     sweep: Sweep,
     say: Callable[[str], None],
 ) -> None:
     """Give each good result its quality, unless it has it. Workloads of one setup share one pass."""
     text = read_text(sweep.text)
-    text_id, references = digest(text), _References(text, workers, sweep.timeout)
-    qualities: dict[str, Quality] = {}
+    text_id = digest(text)
+    sharing: dict[str, list[tuple[Task, Result]]] = defaultdict(list)
     for task, result in measured:
         is_done = result.quality and result.quality.text == text_id and result.quality.figures
-        if is_done or not any(trial.status == "ok" for trial in result.trials):
-            continue
-        key = digest(task.job.checkpoint, task.job.setup)
-        if key not in qualities:
-            try:
-                qualities[key] = _judge(task, references, text_id, workers, sweep)
-            except (TokendynoError, WorkerDiedError) as error:
-                say(f"Result {result.id} has no quality: {error}")
-                qualities[key] = Quality(
-                    None, text_id, 0, notes=(Note("no_quality", without_names(f"Quality was not measured: {error}")),)
-                )
-        if qualities[key].reference or not result.quality:  # a failure never hides what was measured before
-            store._write([result], partial(replace, quality=qualities[key]))
+        if not is_done and any(trial.status == "ok" for trial in result.trials):
+            sharing[_pass_key(task)].append((task, result))
+    for done in machines.work([Chore(group[0][0], _judge, (text, sweep)) for group in sharing.values()]):
+        results, quality = [result for _, result in sharing[_pass_key(done.chore.task)]], done.answer
+        if isinstance(quality, TokendynoError):
+            say(f"Result {results[0].id} has no quality: {quality}")
+            note = Note("no_quality", without_names(f"Quality was not measured: {quality}"))
+            quality = Quality(None, text_id, 0, notes=(note,))
+            results = [result for result in results if not result.quality]  # it never hides what was measured before
+        store._write(results, partial(replace, quality=quality))
 
 
-def _judge(task: Task, references: "_References", text_id: str, workers: WorkersByBackend, sweep: Sweep) -> Quality:
+def _pass_key(task: Task) -> str:
+    return digest(task.result.machine, task.job.checkpoint, task.job.setup)
+
+
+def _judge(bench: Bench, task: Task, text: str, sweep: Sweep) -> Quality:
     if task.job.checkpoint.random_weights:
         raise TokendynoError("Random weights have none.")
+    bench.require_prepared(task)
+    workers, text_id = bench.workers, digest(text)
+    references = bench.once(("references", text_id), lambda: _References(text, workers, sweep.timeout))
     name, file = references.of(task.job.checkpoint)
     backend = workers[str(task.job.setup.backend)]
     # Prefill alone is read, so nothing is gained by compiling.
@@ -110,7 +116,8 @@ class _References:
             raise TokendynoError(
                 "It is made from the model's own checkpoint: give its id, with --weights for the file."
             )
-        checkpoint = replace(locate(given.location), trust_remote_code=given.trust_remote_code)
+        revision = None if given.weights else given.revision
+        checkpoint = replace(locate(given.location, revision=revision), trust_remote_code=given.trust_remote_code)
         asked = [Setup("pytorch", dtype="float32"), Setup("pytorch")]
         (widest, own), model, device = self._survey.settle(checkpoint, asked)
         if widest.unsupported or own.setup.quantization != "none":

@@ -1,6 +1,7 @@
 """Finding the stored trials that a sweep need not run again."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -9,13 +10,20 @@ from tokendyno.records import Result
 from tokendyno.records.identity import pool_key
 
 
-def without_stored_trials(tasks: list[Task], stored: list[Result]) -> list[Task]:
-    """Missing trials join the newest result of their pool. A setup whose newest run failed is not tried again."""
+def without_stored_trials(tasks: list[Task], stored: list[Result], renamed: Mapping[str, str]) -> list[Task]:
+    """Missing trials join the newest result of their pool. A setup whose newest run failed is not tried again.
+
+    `renamed` gives the label under which a machine's results are now read.
+    """
     pools: dict[str, list[Result]] = defaultdict(list)
     for result in stored:
         if result.trials[-1].stands_for is None:  # a flat row read back has no trials to add to
             pools[pool_key(result)].append(result)
-    return [_resumed(task, pools[pool_key(task.result)]) for task in tasks]
+
+    def pool(result: Result) -> list[Result]:
+        return pools[pool_key(replace(result, machine=renamed.get(result.machine, result.machine)))]
+
+    return [_resumed(task, pool(task.result)) for task in tasks]
 
 
 def _resumed(task: Task, pool: list[Result]) -> Task:

@@ -1,5 +1,6 @@
 """What each backend of a sweep runs: the model's own checkpoint, or the weights given for that engine."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,14 +12,14 @@ from tokendyno.measure.sweep import Sweep
 from tokendyno.records.names import is_hub_id, model_name
 
 
-def checkpoints_by_backend(sweep: Sweep) -> list[tuple[str, str, Checkpoint]]:
-    """The model as the user gave it, a backend, and what that backend is to load."""
+def checkpoints_by_backend(sweep: Sweep, revisions: Mapping[str, str]) -> list[tuple[str, str, Checkpoint]]:
+    """The model as the user gave it, a backend, and what that backend is to load. `revisions` is by Hub id."""
     sources = []
     for given in sweep.models:
         is_weights = engine_of(local_path(given)) is not None
         files = {address: locate_weights(address) for address in ([given] if is_weights else sweep.weights)}
         engines = {address: _required_engine(address, path, sweep) for address, path in files.items()}
-        own = _named_after(files[given]) if is_weights else _checkpoint(given, sweep)
+        own = _named_after(files[given]) if is_weights else _checkpoint(given, sweep, revisions.get(given) or None)
         own = replace(own, trust_remote_code=sweep.trust_remote_code, random_weights=sweep.random_weights)
         for backend in sweep.backends:
             ready = [
@@ -45,10 +46,10 @@ def _required_engine(address: str, path: Path, sweep: Sweep) -> str:
     return engine
 
 
-def _checkpoint(given: str, sweep: Sweep) -> Checkpoint:
+def _checkpoint(given: str, sweep: Sweep, revision: str | None) -> Checkpoint:
     """With ready weights, the model id need only be a name: its own repository may be gated or out of reach."""
     try:
-        return locate(given, weights_needed=not (sweep.random_weights or sweep.weights))
+        return locate(given, weights_needed=not (sweep.random_weights or sweep.weights), revision=revision)
     except TokendynoError:
         if sweep.weights and is_hub_id(given) and not local_path(given).exists():
             return Checkpoint(given, given, "", is_local=False, has_config=False)

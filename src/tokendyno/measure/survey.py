@@ -1,7 +1,8 @@
 """Asking the backends about devices and models, each question once."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+import platform
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -12,8 +13,11 @@ from tokendyno.measure.checkpoints import Checkpoint
 from tokendyno.measure.host import host_hardware, without_names
 from tokendyno.measure.meters import Meters
 from tokendyno.measure.prompts import PromptSource
+from tokendyno.measure.sources import checkpoints_by_backend
+from tokendyno.measure.sweep import Sweep
 from tokendyno.measure.workers import WorkerDiedError, WorkersByBackend
 from tokendyno.records import Setup
+from tokendyno.version import __version__
 
 T = TypeVar("T")
 
@@ -21,10 +25,36 @@ _TIMEOUT_S = 600
 _UNKNOWN_MODEL = ModelFacts(None, None, None, False, Setup(), PromptSource([]))
 
 
+class Offer(NamedTuple):
+    """What one combination of a sweep's model and setup lists comes to on one machine."""
+
+    given: str  # the model, as the sweep names it
+    asked: Setup
+    checkpoint: Checkpoint
+    settled: Settled
+    model: ModelFacts
+    device: DeviceFacts
+
+
 class Survey:
     def __init__(self, workers: WorkersByBackend) -> None:
         self._workers = workers
         self._answers: dict[tuple[Any, ...], Any] = {}
+
+    def offers(self, sweep: Sweep, revisions: Mapping[str, str]) -> list[Offer]:
+        sources = checkpoints_by_backend(sweep, revisions)
+        self.require_an_engine(sweep.backends)
+        own_versions = {"tokendyno": __version__, "python": platform.python_version()}
+        offers = []
+        for given, backend, checkpoint in sources:
+            for device_name in sweep.axes.get("device", [None]):
+                asked = [replace(setup, device=device_name) for setup in sweep.setups(backend)]
+                settled, model, device = self.settle(checkpoint, asked)
+                device = replace(device, versions=own_versions | device.versions)
+                offers += [
+                    Offer(given, one, checkpoint, own, model, device) for one, own in zip(asked, settled, strict=True)
+                ]
+        return offers
 
     def require_an_engine(self, backends: Sequence[str]) -> None:
         """One missing engine among several is stored as unsupported; with none at all, there is nothing to do."""

@@ -1,0 +1,52 @@
+"""Making sure that every node measures the same weights."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tokendyno.errors import TokendynoError
+from tokendyno.measure.backends import engine_of
+from tokendyno.measure.checkpoints import fingerprint, local_path, locate
+from tokendyno.measure.cluster.node import SAME_PATH
+from tokendyno.measure.survey import Offer
+from tokendyno.measure.sweep import Sweep
+
+
+def with_absolute_paths(sweep: Sweep) -> Sweep:
+    """A node has another working directory, and perhaps another home."""
+
+    def absolute(given: object) -> str:
+        name = str(given)
+        return str(local_path(name)) if name.startswith(tuple("/.~$")) or local_path(name).exists() else name
+
+    models = {given: absolute(given) for given in sweep.models}
+    exclude = [
+        rule | {"model": [*rule["model"], *(models[name] for name in models if name in rule["model"])]}
+        if "model" in rule
+        else rule
+        for rule in sweep.exclude
+    ]
+    return replace(sweep, models=list(models.values()), weights=list(map(absolute, sweep.weights)), exclude=exclude)
+
+
+class Revisions:
+    """By path or Hub address: those of the files on this machine, and else the first that a node reports."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        here = [path for path in map(Path, (*sweep.models, *sweep.weights)) if path.is_absolute() and path.exists()]
+        self.agreed = {
+            str(path): locate(str(path), weights_needed=False).revision
+            if path.is_dir() and not engine_of(path) and not sweep.weights
+            else fingerprint(path)
+            for path in here
+        }
+
+    def disagreement(self, offers: list[Offer]) -> TokendynoError | None:
+        checkpoints = {offer.checkpoint for offer in offers}
+        found = {own.weights_address or own.weights or own.location: own.revision for own in checkpoints}
+        for source, revision in found.items():
+            if (agreed := self.agreed.get(source, revision)) != revision:
+                advice = SAME_PATH if Path(source).is_absolute() else "Update that node's Hub cache."
+                return TokendynoError(f"{source} is at revision {revision} there, and not at {agreed}. {advice}")
+        self.agreed = self.agreed | found
+        return None
