@@ -22,6 +22,8 @@ def make_comparison(
     snapshot: Snapshot, sides: Sequence[str], *, by: str = "machine", common: bool = False, best_of: object = None
 ) -> pl.DataFrame:
     """Result rows with `scenario`, `side`, and their ratios to the first side, scenario by scenario."""
+    if by == "machine":
+        sides = [snapshot.machine_names.get(side, side) for side in sides]
     table = _sides(snapshot.results, sides, by)
     _require_shared_workload(table, sides)
     collapsed = _collapsed_fields(table, best_of)

@@ -15,8 +15,18 @@ _SEARCHED = ("model", "label", "machine", "architecture", *SETUP_KEYS)
 
 def select(table: pl.DataFrame, filters: Mapping[str, object]) -> pl.DataFrame:
     """The rows that match every filter. A filter is a value or a list of them; letter case does not matter."""
-    conditions = [_condition(table, key, given) for key, given in _flattened(filters).items()]
+    conditions = [_condition(table, key, given) for key, given in flattened(filters).items()]
     return table.filter(*conditions) if conditions and len(table) else table
+
+
+def with_current_names(filters: Mapping[str, object], machine_names: Mapping[str, str]) -> Mapping[str, object]:
+    """So that a script which gives a machine's old name goes on working."""
+    if (given := filters.get("machine")) is None or not machine_names:
+        return filters
+    asked = [*map(str, split_list("machine", given)), *[given] * isinstance(given, str)]
+    known = {str(name).lower() for name in asked}
+    current = [name for old, name in machine_names.items() if old.lower() in known]
+    return {**filters, "machine": asked + current} if current else filters
 
 
 def search(table: pl.DataFrame, text: str | None) -> pl.DataFrame:
@@ -58,7 +68,7 @@ def options_without(table: pl.DataFrame, keys: Collection[str]) -> pl.Expr:
 
 def why_empty(table: pl.DataFrame, filters: Mapping[str, object]) -> str:
     """Name the filter that nothing matches, with the values that are stored."""
-    for key, given in _flattened(filters).items():
+    for key, given in flattened(filters).items():
         if select(table, {key: given}).is_empty():
             stored = table.select(field(table, key)).to_series().drop_nulls().unique().sort().to_list()
             listed = ", ".join(map(str, stored[:12])) + (", …" if len(stored) > 12 else "")
@@ -66,7 +76,7 @@ def why_empty(table: pl.DataFrame, filters: Mapping[str, object]) -> str:
     return "No result matches all of these filters at once."
 
 
-def _flattened(filters: Mapping[str, object]) -> dict[str, object]:
+def flattened(filters: Mapping[str, object]) -> dict[str, object]:
     options = filters.get("options") or {}
     if not isinstance(options, Mapping):
         raise TokendynoError(f"options takes keys with values, not {options!r}.")

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from tokendyno.analysis.filters import select
+from tokendyno.analysis.filters import select, with_current_names
 from tokendyno.analysis.scores import load_scores, with_model_facts
 from tokendyno.analysis.table import load_table
 from tokendyno.records.fields import SETUP_KEYS
-from tokendyno.store import StoreLike
+from tokendyno.store import StoreLike, as_store
 
 SAME_SETUP = ("machine", "model", *SETUP_KEYS, "workload")
 
@@ -17,14 +17,15 @@ SAME_SETUP = ("machine", "model", *SETUP_KEYS, "workload")
 class Snapshot(NamedTuple):
     results: pl.DataFrame
     scores: pl.DataFrame
+    machine_names: Mapping[str, str] = {}  # by old name
 
     @classmethod
     def load(cls, store: StoreLike) -> "Snapshot":
         scores = load_scores(store)
-        return cls(with_model_facts(load_table(store), scores), scores)
+        return cls(with_model_facts(load_table(store), scores), scores, as_store(store)._machine_names())
 
     def narrowed(self, filters: Mapping[str, object]) -> "Snapshot":
-        return self._replace(results=select(self.results, filters))
+        return self._replace(results=select(self.results, with_current_names(filters, self.machine_names)))
 
 
 def newest(table: pl.DataFrame, *also_apart: str, include_failed: bool = False) -> pl.DataFrame:

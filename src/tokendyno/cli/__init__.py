@@ -1,23 +1,26 @@
 """The command line. Each command imports its work only when it is called, which keeps `--help` quick."""
 
+import errno
 import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from tokendyno.errors import TokendynoError
 from tokendyno.version import __version__
 
-# Each is the function of that name in the module of that name.
+# Each is the function, or the group of commands, of that name in the module of that name.
 COMMANDS = (
     *("run", "load", "import_"),
     *("results", "scores", "board", "speedup", "compare", "recommend", "serve", "export"),
     *("ops", "diff", "check", "ab", "history"),
-    *("dump", "doctor"),
+    *("push", "pull", "token"),
+    *("backup", "dump", "remove", "rename", "doctor"),
 )
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
 def _print_version(asked: bool) -> None:
@@ -37,13 +40,16 @@ def make_app(commands: Sequence[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         callback=_overview,
         no_args_is_help=True,
-        add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     for name in commands:
-        app.command(name.rstrip("_"))(getattr(import_module(f"tokendyno.cli.{name}"), name))
+        command = getattr(import_module(f"tokendyno.cli.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name.rstrip("_"))(command)
     return app
 
 
@@ -53,9 +59,17 @@ def main() -> None:
     try:
         make_app(called or COMMANDS)(prog_name="tokendyno")
     except TokendynoError as error:
-        from tokendyno.cli.console import say
-
-        say(f"Error: {error}")
-        sys.exit(2)
+        _fail(str(error))
+    except OSError as error:
+        if error.errno not in _DISK_ERRORS:
+            raise
+        _fail(f"Cannot write {error.filename or 'the output'}: {error.strerror}.")
     finally:
         gc.freeze()  # spares the interpreter's last collection, which walks everything that was imported
+
+
+def _fail(message: str) -> NoReturn:
+    from tokendyno.cli.console import say
+
+    say(f"Error: {message}")
+    sys.exit(2)

@@ -25,10 +25,12 @@ def compare(
     from tokendyno.cli.console import say
     from tokendyno.cli.output import load_snapshot, print_table
 
-    table = make_comparison(load_snapshot(store, fields), sides, by=by, common=common, best_of=best_of)
+    snapshot = load_snapshot(store, fields)
+    first = snapshot.machine_names.get(sides[0], sides[0]) if by == "machine" else sides[0]
+    table = make_comparison(snapshot, sides, by=by, common=common, best_of=best_of)
     if not table["scenario"].is_duplicated().any():
         say(
             "They share a workload, but no model and setup that all have. "
             "If they differ in a field such as threads, --best-of threads sets it aside."
         )
-    print_table(table, form, lambda rows: [*comparison_sheets(rows, by), means_sheet(table, sides[0], by)], limit)
+    print_table(table, form, lambda rows: [*comparison_sheets(rows, by), means_sheet(table, first, by)], limit)

@@ -24,6 +24,13 @@ FormatFlag = Annotated[Format, typer.Option("--format", case_sensitive=False, he
 StoreFlag = Annotated[
     Path | None, typer.Option("--store", help="The store. Default: $TOKENDYNO_STORE, else ./tokendyno.db.")
 ]
+ServerArgument = Annotated[str, typer.Argument(metavar="URL", help="The address of a `tokendyno serve`.")]
+TokenFlag = Annotated[
+    str | None,
+    typer.Option(
+        envvar="TOKENDYNO_TOKEN", show_envvar=False, help="Default: $TOKENDYNO_TOKEN, which others cannot see."
+    ),
+]
 BenchmarkFlag = Annotated[
     str | None, typer.Option(help="The benchmark whose scores count. Default: the one that covers most models.")
 ]
@@ -98,14 +105,13 @@ def _gather_limits(given: dict[str, list[str]]) -> dict[str, Any]:
 
 
 limit_flags = _flag_group("limits", _limit_options(), _gather_limits)
-filter_flags = field_flags(
-    (
-        Field("machine", "Machine", "Only these machines. Each flag of this kind filters."),
-        Field("model", "Model", "Model names, in any letter case."),
-        Field("architecture", "Architecture", "Model families, such as llama."),
-        Field("source", "Source", "run, or the formats imported."),
-        Field("commit", "Commit", "Commits, or their first characters."),
-        Field("branch", "Branch", "Branches."),
-        *FIELDS.values(),
-    )
+FILTER_FIELDS = (
+    Field("machine", "Machine", "Only these machines. Each flag of this kind filters."),
+    Field("model", "Model", "Model names, in any letter case."),
+    Field("architecture", "Architecture", "Model families, such as llama."),
+    Field("source", "Source", "run, load, or the formats imported."),
+    Field("commit", "Commit", "Commits, or their first characters."),
+    Field("branch", "Branch", "Branches."),
+    *FIELDS.values(),
 )
+filter_flags = field_flags(FILTER_FIELDS)

@@ -20,6 +20,7 @@ def history(
 
     The table shows each series; JSON and CSV give a row for each change.
     """
+    from tokendyno.analysis.filters import with_current_names
     from tokendyno.analysis.history import CHANGE_KEYS, make_history, parse_metrics, usual_metrics
     from tokendyno.analysis.series import find_series, outside_profiles
     from tokendyno.analysis.snapshot import Snapshot
@@ -31,7 +32,7 @@ def history(
 
     metrics = parse_metrics(",".join(metric)) if metric else None
     source = as_store(store)
-    profiles = outside_profiles(source._profiles(), fields)
+    profiles = outside_profiles(source._profiles(), with_current_names(fields, source._machine_names()))
     snapshot = Snapshot.load(source).narrowed(fields) if len(profiles) else load_snapshot(source, fields)
     found = find_series(snapshot.results, profiles, git_ancestry)
     histories = [make_history(source, series, metrics or usual_metrics(series)) for series in found.series]

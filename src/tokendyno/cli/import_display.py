@@ -6,18 +6,12 @@ from tokendyno.cli.console import printable, say
 from tokendyno.cli.flags import Format
 from tokendyno.cli.formats import print_rows
 from tokendyno.cli.sheets import Column, Sheet
+from tokendyno.cli.tally_display import COUNT_HEADERS, count_columns, counts_in_brief
 from tokendyno.readers.importing import ImportedFile
 from tokendyno.records.row import Row
 
 _WARNINGS_SHOWN = 5
-_COUNTS = {
-    "new_results": "New results",
-    "new_scores": "New scores",
-    "new_profiles": "New profiles",
-    "updated": "Updated",
-    "already_stored": "Already stored",
-    "noted": "Noted",
-}
+_COUNTS = COUNT_HEADERS | {"noted": "Noted"}
 
 
 def warn_of(file: ImportedFile) -> None:
@@ -45,9 +39,7 @@ def print_summary(files: list[ImportedFile], form: Format, *, dry_run: bool) -> 
     total = {key: sum(row[key] for row in rows) for key in _COUNTS}
     codes = sum((file.tally.note_codes for file in files), Counter())
     parts = [
-        f"{sum(file.tally.new for file in files):,} new",
-        f"{total['updated']:,} updated" * bool(total["updated"]),
-        f"{total['already_stored']:,} already stored",
+        counts_in_brief(total),
         f"{total['noted']:,} noted"
         + f" ({', '.join(f'{n:,} {code}' for code, n in codes.most_common())})" * bool(codes),
         f"{sum(bool(row['skipped']) for row in rows):,} of {len(rows):,} files skipped",
@@ -58,9 +50,4 @@ def print_summary(files: list[ImportedFile], form: Format, *, dry_run: bool) -> 
 def _sheets(rows: list[Row]) -> list[Sheet]:
     rows = [row for row in rows if not row["skipped"] and any(row[key] for key in _COUNTS)]
     columns = [Column(key.capitalize(), [row[key] for row in rows]) for key in ("file", "format")]
-    columns += [
-        Column(header, [f"{row[key]:,}" for row in rows], numeric=True)
-        for key, header in _COUNTS.items()
-        if any(row[key] for row in rows)
-    ]
-    return [Sheet("", "", [columns])] if rows else []
+    return [Sheet("", "", [columns + count_columns(rows, _COUNTS)])] if rows else []

@@ -11,4 +11,5 @@ def score_sheets(rows: list[Row]) -> list[Sheet]:
     columns.append(Column("Score", [f"{row['score']:,.2f}" for row in rows], numeric=True))
     columns += text_columns(rows, "shots", "precision", optional_from=0)
     columns += [Column("Notes", marks)] * any(marks)
+    columns.append(Column("Id", [row["id"][:9] for row in rows], optional=True))
     return [Sheet("", "", [columns], footnotes)]

@@ -8,23 +8,33 @@ from tokendyno.cli.flags import BenchmarkFlag, StoreFlag
 def serve(
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8321,
+    private: Annotated[bool, Option("--private", help="Ask for a token on reads too.")] = False,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A further name to answer to; may be repeated.")
+    ] = None,
     benchmark: BenchmarkFlag = None,
     store: StoreFlag = None,
 ) -> None:
     """Serve the web page and the JSON API.
 
-    New results appear without a restart.
+    New results appear without a restart. Others can `pull`, and with a token from `token create` they can `push`.
     """
     from tokendyno.cli.console import say
+    from tokendyno.sharing.hosts import is_loopback
     from tokendyno.store import Store
-    from tokendyno.web.app import is_loopback, make_app
+    from tokendyno.store.tokens import token_rows
+    from tokendyno.web.access import Policy, host_name
+    from tokendyno.web.app import make_app
     from tokendyno.web.server import address_of, listen, run
 
-    source = Store(store)
+    source, policy = Store(store), Policy(host, tuple(map(host_name, allow_host or ())), private)
     with listen(host, port) as listener:
-        app = make_app(source, benchmark, host)
+        app = make_app(source, policy, benchmark)
         if not is_loopback(listener.getsockname()[0]):
-            say(f"Warning: anyone who can reach {host} can read every result. There is no login and no encryption.")
+            readers = "" if private else " Anyone who reaches it can read every result; --private asks for a token."
+            say(f"Warning: {host} is beyond loopback, and nothing is encrypted, tokens included.{readers}")
+        if private and all(row["revoked_at"] for row in token_rows(source)):
+            say("Warning: there is no token, so nobody can read. `tokendyno token create NAME` makes one.")
         say(f"Serving {source.path}. Ctrl-C stops it.")
         print(address_of(listener), flush=True)
         run(app, listener)

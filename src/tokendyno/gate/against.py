@@ -5,7 +5,7 @@ from functools import partial
 
 import polars as pl
 
-from tokendyno.analysis.filters import select
+from tokendyno.analysis.filters import select, with_current_names
 from tokendyno.analysis.table import load_table
 from tokendyno.errors import TokendynoError
 from tokendyno.gate.judging import judge_pairs, name_causes, parse_metrics
@@ -27,12 +27,10 @@ def check_against(
     tolerance: float = 0.02,
     allow_unmatched: bool = False,
 ) -> Report:
-    wanted, filters = parse_metrics(metrics), filters or {}
+    wanted, filters = parse_metrics(metrics), with_current_names(filters or {}, store._machine_names())
     everything = load_table(store)
     table, profiles = select(everything, filters), _matching_profiles(store, filters)
-    stored = {*everything["commit"].drop_nulls(), *(saved.provenance.commit or "" for saved in store._profiles())} - {
-        ""
-    }
+    stored = set(filter(None, [*everything["commit"].unique(), *(own.provenance.commit for own in store._profiles())]))
     if not (current := commit or git_state(None)[0]):
         raise TokendynoError("This is no git checkout, so say which commit is the candidate, with --commit.")
     new_commit = _stored_commit(current, stored, "the candidate")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from tokendyno.analysis.filters import select, why_empty
+from tokendyno.analysis.filters import select, why_empty, with_current_names
 from tokendyno.analysis.snapshot import SAME_SETUP
 from tokendyno.analysis.table import load_table
 from tokendyno.errors import TokendynoError, unknown_choice
@@ -80,7 +80,7 @@ def _from_profile(target: Target, folder: Path, store: Store) -> Iterator[Measur
 
 def _from_results(target: Target, store: Store, head: str | None) -> Iterator[Measured]:
     everything = load_table(store)
-    table = select(everything, target.select or {})
+    table = select(everything, with_current_names(target.select or {}, store._machine_names()))
     if table.is_empty():
         source = "Its command stored no result." if target.command else f"The store {store.path} holds no result."
         raise TokendynoError(why_empty(everything, target.select or {}) if len(everything) else source)

@@ -7,14 +7,17 @@ import msgspec
 from tokendyno.errors import TokendynoError
 from tokendyno.opener.document import Document
 from tokendyno.opener.fields import JsonFields
-from tokendyno.records import AnyRecord, Result, SavedProfile, Score
-from tokendyno.store.dump import DUMP_VERSION, RECORD_TABLES
+from tokendyno.records import AnyRecord, Removal, Renaming, Result, SavedProfile, Score
+from tokendyno.store.dump import DUMP_VERSION
+from tokendyno.store.tables import STANDING
 
 
 class _Line(msgspec.Struct, forbid_unknown_fields=True):
     result: Result | None = None
     score: Score | None = None
     profile: SavedProfile | None = None
+    removal: Removal | None = None
+    renaming: Renaming | None = None
 
 
 def recognises(document: Document) -> bool:
@@ -28,7 +31,7 @@ def read(document: Document) -> Iterator[AnyRecord]:
     for line in document.records:
         if line.has("tokendyno_dump"):  # again, where dumps were joined
             _require_known_version(line)
-            promised += sum(line.whole(name) or 0 for name in RECORD_TABLES)
+            promised += sum(line.whole(name) or 0 for name in STANDING)
         else:
             found += 1
             yield _record(line)
@@ -50,7 +53,7 @@ def _record(line: JsonFields) -> AnyRecord:
         decoded = msgspec.json.decode(msgspec.json.encode(line.data), type=_Line)
     except (msgspec.MsgspecError, ValueError, OverflowError) as error:
         raise TokendynoError(f"{line.where} is not a valid record: {error}.") from error
-    record = decoded.result or decoded.score or decoded.profile
+    record = decoded.result or decoded.score or decoded.profile or decoded.removal or decoded.renaming
     if record is None or not record.id or (isinstance(record, Result) and not record.trials):
         raise TokendynoError(f"{line.where} holds no whole record.")
     if isinstance(record, SavedProfile):

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from tokendyno.errors import TokendynoError, unknown_choice
 from tokendyno.readers.drafts import Draft, ScoreDraft
-from tokendyno.records import AnyRecord, Provenance, Result, SavedProfile, Score, Setup, Trial
+from tokendyno.records import AnyRecord, Provenance, Result, Score, Setup, Trial
 from tokendyno.records.fields import FIELDS, SETUP_FIELDS, WORKLOAD_KEYS
 from tokendyno.records.identity import imported_id
 from tokendyno.records.names import architecture_name, hardware_label, model_name
@@ -71,7 +71,7 @@ def finish(draft: Draft | ScoreDraft | AnyRecord, source: str, overrides: Overri
         return overrides.described(_result(draft, source, overrides))
     if isinstance(draft, ScoreDraft):
         return _score(draft, source, overrides)
-    if isinstance(draft, SavedProfile):
+    if not isinstance(draft, Result | Score):
         return draft
     # One of our own records keeps its id, unless a flag makes it another machine's or model's.
     names = {"model": model_name(overrides.model) if overrides.model else draft.model}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tokendyno.readers.finishing import Overrides
 from tokendyno.readers.reading import FileOutcome, read_each
 from tokendyno.store import Store
-from tokendyno.store.tables import InvalidRecordError, Tally
+from tokendyno.store.adding import InvalidRecordError, Tally
 
 
 class ImportedFile(NamedTuple):

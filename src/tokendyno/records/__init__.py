@@ -1,5 +1,6 @@
 """The records, the declarations of their fields and metrics, and what is derived from them. No I/O."""
 
+from tokendyno.records.edits import Removal, Renaming
 from tokendyno.records.result import (
     Hardware,
     Note,
@@ -15,7 +16,7 @@ from tokendyno.records.result import (
 from tokendyno.records.saved_profile import SavedProfile
 from tokendyno.records.score import Score
 
-AnyRecord = Result | Score | SavedProfile
+AnyRecord = Result | Score | SavedProfile | Removal | Renaming
 
 __all__ = [
     "AnyRecord",
@@ -24,6 +25,8 @@ __all__ = [
     "Provenance",
     "Quality",
     "Record",
+    "Removal",
+    "Renaming",
     "Result",
     "SavedProfile",
     "Score",

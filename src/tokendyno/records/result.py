@@ -133,6 +133,7 @@ class Result(Record, frozen=True):
     params_b: float | None = None
     hardware: Hardware | None = None
     quality: Quality | None = None
+    amended_ms: Count | None = None  # when it was last described anew; between stores, the later description wins
 
     def row(self) -> dict[str, Any]:
         """The flat row that `tokendyno results --format json` prints, with headline values and notes."""

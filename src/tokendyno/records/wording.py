@@ -76,3 +76,9 @@ def _workload_words(
     words = f"{kind or 'unknown kind'}: {', '.join(parts) or 'lengths unknown'}"
     # What one tool leaves unsaid need not be what another does.
     return words if is_whole else f"{words} ({source})"
+
+
+def counts_in_words(**counts: int) -> str:
+    """Such as "2 results and 1 score"."""
+    parts = [f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count]
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:]))) or "nothing"

@@ -1,5 +1,6 @@
 """Opening the SQLite file safely while other processes use it."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -11,33 +12,64 @@ from tokendyno.store.migrations import migrate, pending_migrations
 
 LOCK_TIMEOUT_S = 300  # longer than the largest import holds the lock
 
+_INTACT = "What was stored before is intact."
 _NEXT_STEPS = {
     sqlite3.SQLITE_NOTADB: "It is not a tokendyno store: give another --store.",
     sqlite3.SQLITE_CANTOPEN: "Check that --store names a file, in a folder that you may write to.",
-    sqlite3.SQLITE_READONLY: "Make the file and its folder writable, or give another --store.",
-    sqlite3.SQLITE_FULL: "Free some disk space; what was stored before is intact.",
+    sqlite3.SQLITE_READONLY: f"Make the file and its folder writable, or give another --store. {_INTACT}",
+    sqlite3.SQLITE_FULL: f"Free some disk space. {_INTACT}",
+    # Which is what SQLite says of a full disk when it cannot grow the log's index, and of a quota.
+    sqlite3.SQLITE_IOERR: f"The disk is probably full, or over its quota. {_INTACT}",
     sqlite3.SQLITE_BUSY: f"Another process has held it for {LOCK_TIMEOUT_S} s; try again.",
-    sqlite3.SQLITE_CORRUPT: "Restore a copy of it, or give another --store.",
+    sqlite3.SQLITE_CORRUPT: "Restore a backup of it, or give another --store.",
 }
+_CANNOT_WRITE = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+class StoreError(TokendynoError):
+    """The fault is with the file or its disk, and not with what was asked."""
+
+
+class UnwritableError(StoreError):
+    """It may still be readable."""
 
 
 @contextmanager
 def connect(path: Path) -> Iterator[sqlite3.Connection]:
     """An up-to-date store, created if need be. SQLite's errors leave as messages."""
+    # Asked first, since SQLite would leave read-only side files that block writes even after a chmod.
+    if path.is_file() and not os.access(path, os.W_OK):
+        raise UnwritableError(f"The store {path} is read-only. {_NEXT_STEPS[sqlite3.SQLITE_READONLY]}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(path, timeout=LOCK_TIMEOUT_S, isolation_level=None)) as db:
-            db.execute("PRAGMA synchronous = FULL")  # a commit survives a power cut
-            if pending_migrations(db, path):
-                _switch_to_wal(db)
-                with transaction(db):
-                    migrate(db, path)
-            yield db
-    except sqlite3.DatabaseError as error:
-        next_step = _NEXT_STEPS.get(_primary_code(error), "")
-        raise TokendynoError(f"Cannot use the store {path}: {error}. {next_step}".strip()) from error
-    except (FileExistsError, NotADirectoryError, PermissionError) as error:
-        raise TokendynoError(f"Cannot create the store {path}: {error.strerror}. Give another --store.") from error
+    except OSError as error:
+        raise StoreError(f"Cannot create the store {path}: {error.strerror}. Give another --store.") from error
+    with explained(path), closing(sqlite3.connect(path, timeout=LOCK_TIMEOUT_S, isolation_level=None)) as db:
+        db.execute("PRAGMA synchronous = FULL")  # a commit survives a power cut
+        if pending_migrations(db, path):
+            _switch_to_wal(db)
+            with transaction(db):
+                migrate(db, path)
+        yield db
+
+
+@contextmanager
+def connect_untouched(path: Path) -> Iterator[sqlite3.Connection]:
+    """The store in whatever format it has, for reading without writing a byte beside it."""
+    # Without a log, nobody has it open and the file alone is whole. SQLite would create a log even to read.
+    is_alone = not _has_log(path)
+    before = file_state(path)
+    address = f"{path.as_uri()}?{'immutable=1' if is_alone else 'mode=ro'}"
+    with explained(path), closing(sqlite3.connect(address, LOCK_TIMEOUT_S, isolation_level=None, uri=True)) as db:
+        yield db
+    if is_alone and file_state(path)[:1] != before[:1]:
+        raise StoreError(f"Another process wrote to {path} while it was being read. Try again.")
+
+
+def file_state(path: Path) -> list[tuple[int, int]]:
+    """Changes when the store is written to."""
+    states = [file.stat() for file in (path, *[_log(path)] * _has_log(path))]
+    return [(state.st_mtime_ns, state.st_size) for state in states]
 
 
 @contextmanager
@@ -47,6 +79,27 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
     db.execute("BEGIN IMMEDIATE")
     with db:
         yield
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        code = _primary_code(error)
+        kind = UnwritableError if code in _CANNOT_WRITE else StoreError
+        raise kind(f"Cannot use the store {path}: {error}. {_NEXT_STEPS.get(code, '')}".strip()) from error
+
+
+def _log(path: Path) -> Path:
+    return Path(f"{path.resolve()}-wal")
+
+
+def _has_log(path: Path) -> bool:
+    try:
+        return _log(path).stat().st_size > 0
+    except FileNotFoundError:
+        return False
 
 
 def _switch_to_wal(db: sqlite3.Connection) -> None:

@@ -8,36 +8,60 @@ from tokendyno.version import __version__
 
 APPLICATION_ID = int.from_bytes(b"TDYN")
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (
-    (
-        "CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
-        "CREATE TABLE results (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, body TEXT NOT NULL)",
-        """CREATE TABLE trials (
-            seq INTEGER PRIMARY KEY,
-            result_seq INTEGER NOT NULL REFERENCES results,
-            id TEXT NOT NULL,
-            body TEXT NOT NULL,
-            UNIQUE (result_seq, id)
-        )""",
-        # A later description of a result, such as the dtype that a second import gave. The last one counts.
-        """CREATE TABLE amendments (
-            seq INTEGER PRIMARY KEY, result_seq INTEGER NOT NULL REFERENCES results, body TEXT NOT NULL
-        )""",
-        "CREATE INDEX amendments_by_result ON amendments (result_seq)",
-        "CREATE TABLE scores (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, body TEXT NOT NULL)",
-        """CREATE TABLE profiles (
-            seq INTEGER PRIMARY KEY,
-            id TEXT NOT NULL UNIQUE,
-            result_id TEXT,
-            body TEXT NOT NULL,
-            markers BLOB NOT NULL,
-            calls BLOB NOT NULL
-        )""",
-        # Derived from the results and their trials, and made anew whenever the code that derives it changes.
-        "CREATE TABLE row_lines (result_seq INTEGER PRIMARY KEY, body BLOB NOT NULL)",
-        "CREATE TABLE row_blocks (seq INTEGER PRIMARY KEY, body BLOB NOT NULL)",
-    ),
+_FORMAT_1 = (
+    "CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    "CREATE TABLE results (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, body TEXT NOT NULL)",
+    """CREATE TABLE trials (
+        seq INTEGER PRIMARY KEY,
+        result_seq INTEGER NOT NULL REFERENCES results,
+        id TEXT NOT NULL,
+        body TEXT NOT NULL,
+        UNIQUE (result_seq, id)
+    )""",
+    # A later description of a result, such as the dtype that a second import gave. The last one counts.
+    """CREATE TABLE amendments (
+        seq INTEGER PRIMARY KEY, result_seq INTEGER NOT NULL REFERENCES results, body TEXT NOT NULL
+    )""",
+    "CREATE INDEX amendments_by_result ON amendments (result_seq)",
+    "CREATE TABLE scores (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, body TEXT NOT NULL)",
+    """CREATE TABLE profiles (
+        seq INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        result_id TEXT,
+        body TEXT NOT NULL,
+        markers BLOB NOT NULL,
+        calls BLOB NOT NULL
+    )""",
+    # Derived from the results and their trials, and made anew whenever the code that derives it changes.
+    "CREATE TABLE row_lines (result_seq INTEGER PRIMARY KEY, body BLOB NOT NULL)",
+    "CREATE TABLE row_blocks (seq INTEGER PRIMARY KEY, body BLOB NOT NULL)",
 )
+_FORMAT_2 = (
+    # The earliest stores of format 1 lack some of its tables, and have one more.
+    *(statement.replace(" TABLE ", " TABLE IF NOT EXISTS ") for statement in _FORMAT_1 if " TABLE " in statement),
+    "CREATE INDEX IF NOT EXISTS amendments_by_result ON amendments (result_seq)",
+    "DROP TABLE IF EXISTS row_cache",
+    """CREATE TABLE removals (
+        seq INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        at_ms INTEGER NOT NULL,
+        record_id TEXT NOT NULL,
+        undone INTEGER NOT NULL
+    )""",
+    "CREATE INDEX removals_by_record ON removals (record_id, at_ms, undone)",
+    """CREATE TABLE renamings (
+        seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, at_ms INTEGER NOT NULL, old TEXT NOT NULL, new TEXT
+    )""",
+    """CREATE TABLE tokens (
+        seq INTEGER PRIMARY KEY,
+        hash TEXT NOT NULL UNIQUE,
+        name TEXT NOT NULL,
+        access TEXT NOT NULL,
+        created_at TEXT NOT NULL,
+        revoked_at TEXT
+    )""",
+)
+MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1, _FORMAT_2)
 
 
 def pending_migrations(db: sqlite3.Connection, path: Path) -> tuple[tuple[str, ...], ...]:

@@ -3,16 +3,23 @@
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
 
 from tokendyno.errors import TokendynoError
 from tokendyno.records import AnyRecord, Result, SavedProfile, Score
-from tokendyno.store import row_cache, tables
-from tokendyno.store.connection import connect, transaction
-from tokendyno.store.tables import Amend, Tally
+from tokendyno.store import tables
+from tokendyno.store.adding import Amend, Tally, add_records
+from tokendyno.store.connection import transaction
+from tokendyno.store.opening import open_to_read, open_to_write
+from tokendyno.store.tables import STANDING
 
-_GROWING = ("trials", "amendments", "scores", "profiles")
+Named = TypeVar("Named", bound=Result | SavedProfile)
+
+_GROWING = ("trials", "amendments", "scores", "profiles", "removals", "renamings")
 
 
 class Store:
@@ -30,7 +37,7 @@ class Store:
     def add(self, records: Iterable[AnyRecord]) -> int:
         """Store all the records or none, and return how many brought something new. Adding twice is harmless."""
         tally = self._write(records)
-        return tally.new + tally.updated
+        return tally.new + tally.updated + tally.removals + tally.renamings
 
     def results(self) -> list[Result]:
         """Every result with its raw trials, in the order stored."""
@@ -46,29 +53,32 @@ class Store:
 
     def scores(self) -> list[Score]:
         with self._reading() as db:
-            return list(tables.read_scores(db))
+            return list(tables.read_scores(db, STANDING["scores"]))
 
     # What follows is for the package's own use, and is no part of the public API.
 
     def _write(self, records: Iterable[AnyRecord], amend: Amend | None = None, *, dry_run: bool = False) -> Tally:
-        tally = Tally()
-        with self._reading() if dry_run else self._open(self.path) as db, transaction(db):
-            for record in records:
-                if isinstance(record, Score):
-                    tables.add_score(db, record, tally)
-                elif isinstance(record, SavedProfile):
-                    tables.add_profile(db, record, tally)
-                else:
-                    tables.add_result(db, record, tally, amend)
-            row_cache.seal(db)
+        with self._reading() if dry_run else open_to_write(self.path) as db, transaction(db):
+            tally = add_records(db, records, amend)
             if dry_run:
                 db.rollback()
         return tally
 
+    def _require_existing(self) -> "Store":
+        """For commands that would otherwise take a mistyped path for an empty store."""
+        if not self.path.exists():
+            raise TokendynoError(f"The store {self.path} does not exist. Give another --store.")
+        return self
+
+    def _machine_names(self) -> dict[str, str]:
+        """The current name of each renamed machine, by its old one."""
+        with self._reading() as db:
+            return tables.read_machine_names(db)
+
     def _profiles(self) -> list[SavedProfile]:
         """Without their tables."""
         with self._reading() as db:
-            return list(tables.read_profiles(db, with_tables=False))
+            return _renamed(db, tables.read_profiles(db, STANDING["profiles"], with_tables=False))
 
     def _profile(self, given: str) -> SavedProfile:
         """By the start of its id, or the newest one of a result."""
@@ -77,7 +87,7 @@ class Store:
         else:
             condition, hint = "id >= ?1 AND id < ?1 || '~'", "`tokendyno ops` lists the stored ones."
         with self._reading() as db:
-            found = list(tables.read_profiles(db, condition, given))
+            found = _renamed(db, tables.read_profiles(db, f"{condition} AND {STANDING['profiles']}", given))
         if not found or (len(found) > 1 and not given.startswith("r")):
             raise TokendynoError(f"{self.path} has {'several profiles' if found else 'no profile'} for {given}. {hint}")
         return found[-1]
@@ -92,23 +102,25 @@ class Store:
 
     def _select(self, condition: str, *parameters: object) -> list[Result]:
         with self._reading() as db:
-            return [result for _, result in tables.read_results(db, condition, *parameters)]
+            found = tables.read_results(db, f"({condition}) AND {STANDING['results']}", *parameters)
+            return _renamed(db, (result for _, result in found))
+
+    def _reading(self) -> AbstractContextManager[sqlite3.Connection]:
+        return open_to_read(self.path)
 
     @contextmanager
-    def _reading(self) -> Iterator[sqlite3.Connection]:
-        """A store that does not exist reads as an empty one, and is not created."""
-        with self._open(self.path if self.path.exists() else Path(":memory:")) as db:
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        with open_to_write(self.path) as db, transaction(db):
             yield db
 
-    @staticmethod
-    @contextmanager
-    def _open(path: Path) -> Iterator[sqlite3.Connection]:
-        with connect(path) as db:
-            if not row_cache.is_current(db):
-                with transaction(db):
-                    if not row_cache.is_current(db):  # unless another process was first
-                        row_cache.rebuild(db, tables.read_results(db))
-            yield db
+
+def with_current_name(record: Named, names: dict[str, str]) -> Named:
+    return replace(record, machine=names[record.machine]) if record.machine in names else record
+
+
+def _renamed(db: sqlite3.Connection, records: Iterable[Named]) -> list[Named]:
+    names = tables.read_machine_names(db)
+    return [with_current_name(record, names) for record in records]
 
 
 StoreLike = Store | str | os.PathLike[str] | None

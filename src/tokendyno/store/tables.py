@@ -1,104 +1,44 @@
-"""Records into the store's tables, and out again."""
+"""Reading records from the store's tables."""
 
 import sqlite3
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 import msgspec
 from msgspec.structs import replace
 
-from tokendyno.errors import TokendynoError
-from tokendyno.records import Record, Result, SavedProfile, Score, Trial
-from tokendyno.store import row_cache
+from tokendyno.records import AnyRecord, Removal, Renaming, Result, SavedProfile, Score, Trial
+from tokendyno.records.edits import machine_names
 
-Amend = Callable[[Result], Result]
-
-_encode = msgspec.json.Encoder().encode
 _decode_result = msgspec.json.Decoder(Result).decode
 _decode_trial = msgspec.json.Decoder(Trial).decode
 _decode_score = msgspec.json.Decoder(Score).decode
 
-
-class InvalidRecordError(TokendynoError):
-    """The fault is the record's, and the store is fine."""
-
-
-@dataclass
-class Tally:
-    """What a write did."""
-
-    new_results: int = 0
-    new_scores: int = 0
-    new_profiles: int = 0
-    updated: int = 0  # results that gained trials or a new description
-    already_stored: int = 0
-    noted: int = 0  # of the new records
-    note_codes: Counter[str] = field(default_factory=Counter)
-
-    @property
-    def new(self) -> int:
-        return self.new_results + self.new_scores + self.new_profiles
-
-    def count_notes(self, codes: list[str]) -> None:
-        if codes:
-            self.noted += 1
-            self.note_codes.update(codes)
+_STANDS = "coalesce((SELECT undone FROM removals WHERE record_id = {} ORDER BY at_ms DESC, undone DESC LIMIT 1), 1)"
+# For each table, in the order in which records travel: the condition that a row has not been removed.
+STANDING = {
+    "renamings": "1",
+    "removals": "1",
+    "results": _STANDS.format("results.id"),
+    "scores": _STANDS.format("scores.id"),
+    "profiles": f"{_STANDS.format('profiles.id')} AND {_STANDS.format('profiles.result_id')}",
+}
+AMONG = "IN (SELECT value FROM json_each(?))"  # takes a JSON list, of any length
+HEADER = (
+    "coalesce((SELECT body FROM amendments WHERE result_seq = results.seq ORDER BY seq DESC LIMIT 1), results.body)"
+)
 
 
-def add_score(db: sqlite3.Connection, score: Score, tally: Tally) -> None:
-    if db.execute("INSERT OR IGNORE INTO scores (id, body) VALUES (?, ?)", (score.id, _body(score))).rowcount:
-        tally.new_scores += 1
-        tally.count_notes([note.code for note in score.notes])
-    else:
-        tally.already_stored += 1
-
-
-def add_profile(db: sqlite3.Connection, profile: SavedProfile, tally: Tally) -> None:
-    header = _body(replace(profile, calls=b"", markers=b""))
-    added = db.execute(
-        "INSERT OR IGNORE INTO profiles (id, result_id, body, markers, calls) VALUES (?, ?, ?, ?, ?)",
-        (profile.id, profile.result_id, header, profile.markers, profile.calls),
-    ).rowcount
-    tally.new_profiles += added
-    tally.already_stored += not added
-
-
-def add_result(db: sqlite3.Connection, result: Result, tally: Tally, amend: Amend | None = None) -> None:
-    """`amend` describes the result anew if it is already stored."""
-    if not result.trials:
-        raise InvalidRecordError(f"Result {result.id} has no trial, so there is nothing to store.")
-    inserted = db.execute("INSERT OR IGNORE INTO results (id, body) VALUES (?, ?)", (result.id, _header(result)))
-    if inserted.rowcount and inserted.lastrowid:
-        _add_trials(db, inserted.lastrowid, result.trials)
-        tally.new_results += 1
-        tally.count_notes([note["code"] for note in row_cache.put(db, inserted.lastrowid, result)["notes"]])
-        return
-
-    seq, stored = next(read_results(db, "results.id = ?", result.id))
-    # A flat row only stands in for real trials: it never joins them, and it yields to them.
-    known = {trial.id for trial in stored.trials}
-    arrivals = tuple(trial for trial in result.trials if trial.id not in known and trial.stands_for is None)
-    described = result if arrivals and stored.trials[-1].stands_for is not None else stored
-    described = replace(described, quality=described.quality or result.quality)
-    current = replace(amend(described) if amend else described, trials=stored.trials + arrivals)
-    if current == stored:
-        tally.already_stored += 1
-        return
-    if _header(current) != _header(stored):
-        db.execute("INSERT INTO amendments (result_seq, body) VALUES (?, ?)", (seq, _header(current)))
-    _add_trials(db, seq, arrivals)
-    row_cache.put(db, seq, current)
-    tally.updated += 1
+def is_removed(db: sqlite3.Connection, record_id: str, result_id: str | None = None) -> bool:
+    """By a tombstone of its own, or of the result that it belongs to."""
+    both = f"SELECT {_STANDS.format('?')} AND {_STANDS.format('?')}"
+    return not db.execute(both, (record_id, result_id)).fetchone()[0]
 
 
 def read_results(db: sqlite3.Connection, condition: str = "1", *parameters: object) -> Iterator[tuple[int, Result]]:
-    """Each with its place in the order stored."""
-    amended = "SELECT body FROM amendments WHERE result_seq = results.seq ORDER BY seq DESC LIMIT 1"
+    """Each with its place in the order stored. These readers give records as stored: removed or not, and unrenamed."""
     joined = db.execute(
-        f"SELECT results.seq, coalesce(({amended}), results.body), trials.body"
-        f" FROM results JOIN trials ON trials.result_seq = results.seq"
+        f"SELECT results.seq, {HEADER}, trials.body FROM results JOIN trials ON trials.result_seq = results.seq"
         f" WHERE {condition} ORDER BY results.seq, trials.seq",
         parameters,
     )
@@ -106,8 +46,9 @@ def read_results(db: sqlite3.Connection, condition: str = "1", *parameters: obje
         yield seq, replace(_decode_result(header), trials=tuple(_decode_trial(line[2]) for line in lines))
 
 
-def read_scores(db: sqlite3.Connection) -> Iterator[Score]:
-    return (_decode_score(body) for (body,) in db.execute("SELECT body FROM scores ORDER BY seq"))
+def read_scores(db: sqlite3.Connection, condition: str = "1", *parameters: object) -> Iterator[Score]:
+    bodies = db.execute(f"SELECT body FROM scores WHERE {condition} ORDER BY seq", parameters)
+    return (_decode_score(body) for (body,) in bodies)
 
 
 def read_profiles(
@@ -120,26 +61,44 @@ def read_profiles(
         yield replace(msgspec.json.decode(body, type=SavedProfile), calls=calls, markers=markers)
 
 
+def read_removals(db: sqlite3.Connection, condition: str = "1", *parameters: object) -> Iterator[Removal]:
+    rows = db.execute(f"SELECT id, at_ms, record_id, undone FROM removals WHERE {condition} ORDER BY seq", parameters)
+    return (Removal(own_id, at_ms, record_id, bool(undone)) for own_id, at_ms, record_id, undone in rows)
+
+
+def read_renamings(db: sqlite3.Connection, condition: str = "1", *parameters: object) -> Iterator[Renaming]:
+    rows = db.execute(f"SELECT id, at_ms, old, new FROM renamings WHERE {condition} ORDER BY seq", parameters)
+    return (Renaming(*row) for row in rows)
+
+
+def read_standing(db: sqlite3.Connection, table: str, condition: str = "1", *parameters: object) -> Iterator[AnyRecord]:
+    """The records of any table, less the removed ones."""
+    condition = f"({condition}) AND {STANDING[table]}"
+    if table == "results":
+        return (result for _, result in read_results(db, condition, *parameters))
+    readers: dict[str, Callable[..., Iterator[AnyRecord]]] = {
+        "renamings": read_renamings,
+        "removals": read_removals,
+        "scores": read_scores,
+        "profiles": read_profiles,
+    }
+    return readers[table](db, condition, *parameters)
+
+
+def read_machine_names(db: sqlite3.Connection) -> dict[str, str]:
+    return machine_names(read_renamings(db))
+
+
+def removed_ids(db: sqlite3.Connection) -> list[str]:
+    removed = f"SELECT DISTINCT record_id FROM removals AS own WHERE NOT {_STANDS.format('own.record_id')}"
+    return [record_id for (record_id,) in db.execute(removed)]
+
+
 def score_lines(db: sqlite3.Connection) -> bytes:
-    return "\n".join([body for (body,) in db.execute("SELECT body FROM scores ORDER BY seq")]).encode()
+    bodies = db.execute(f"SELECT body FROM scores WHERE {STANDING['scores']} ORDER BY seq")
+    return "\n".join([body for (body,) in bodies]).encode()
 
 
-def _add_trials(db: sqlite3.Connection, seq: int, trials: tuple[Trial, ...]) -> None:
-    if len({trial.id for trial in trials}) < len(trials):
-        raise InvalidRecordError("Two trials of one result have the same id.")
-    for trial in trials:
-        db.execute("INSERT INTO trials (result_seq, id, body) VALUES (?, ?, ?)", (seq, trial.id, _body(trial)))
-
-
-def _header(result: Result) -> str:
-    return _body(replace(result, trials=()))
-
-
-def _body(record: Record) -> str:
-    """Only what reads back may be written: one bad record would otherwise break every later view."""
-    try:
-        body = _encode(record)
-        msgspec.json.decode(body, type=type(record))
-    except (msgspec.MsgspecError, UnicodeError, TypeError, OverflowError) as error:
-        raise InvalidRecordError(f"A record holds a value that cannot be stored, such as NaN: {error}.") from error
-    return body.decode()
+def as_list(ids: Iterable[str]) -> str:
+    """The parameter of `AMONG`."""
+    return msgspec.json.encode(list(ids)).decode()

@@ -1,6 +1,6 @@
 """The public JSON API. Each list holds the rows that its command prints under `--format json`."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -17,15 +17,15 @@ from tokendyno.analysis.speedups import make_speedups
 from tokendyno.analysis.table import to_json
 from tokendyno.records.fields import MAX_COUNT, key_values
 from tokendyno.records.score import score_rows
+from tokendyno.web.limits import require_few_rows
 from tokendyno.web.query import FILTERS, LIMITS, documented, filters_of, refuse_unknown_parameters
 from tokendyno.web.resources import LiveResources
 
 JSON = "application/json"
 
-router = APIRouter(
-    dependencies=[Depends(refuse_unknown_parameters)],
-    responses={"4XX": {"description": "Bad input. `detail` holds the message."}},
-)
+REFUSALS: dict[int | str, dict[str, Any]] = {"4XX": {"description": "Refused. `detail` holds the message."}}
+
+router = APIRouter(dependencies=[Depends(refuse_unknown_parameters)], responses=REFUSALS)
 
 
 class _Window(NamedTuple):
@@ -75,8 +75,9 @@ def result(id: str, live: Live) -> Response:
 def scores(live: Live, window: Window, model: str | None = None, benchmark: str | None = None) -> Response:
     """Every stored quality score, unranked."""
     rows = score_rows(live.store.scores(), model=model, benchmark=benchmark)
-    content = msgspec.json.encode(rows[window.offset :][: window.limit])
-    return Response(content, media_type=JSON, headers={"X-Total-Count": str(len(rows))})
+    shown = rows[window.offset :][: window.limit]
+    require_few_rows(len(shown))
+    return Response(msgspec.json.encode(shown), media_type=JSON, headers={"X-Total-Count": str(len(rows))})
 
 
 @router.get("/api/board", openapi_extra=documented(FILTERS, LIMITS))
@@ -138,4 +139,5 @@ def recommend(
 
 def _rows(table: pl.DataFrame, window: _Window) -> Response:
     shown = table.slice(min(window.offset, len(table)), min(window.limit or len(table), len(table)))
+    require_few_rows(len(shown))
     return StreamingResponse(to_json(shown), media_type=JSON, headers={"X-Total-Count": str(len(table))})

@@ -1,5 +1,6 @@
 """The named pieces of JSON that the page reads, the same whether it is served or exported."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
 from threading import RLock
@@ -20,7 +21,7 @@ class Resources:
     """`overview`, an index named after each view, and whatever those indexes offer, for one state of the store."""
 
     def __init__(self, store: Store, benchmark: str | None = None, *, is_exported: bool = False) -> None:
-        self.revision = revision(store)  # read first, so that a write during the load is noticed later
+        self.revision = store._revision()  # read first, so that a write during the load is noticed later
         self.source = Source(store, benchmark, is_exported=is_exported)
         self.source.makers["overview"] = self._overview
         self.source.makers |= {name: partial(index, self.source) for name, index in VIEWS.items() if index}
@@ -78,15 +79,16 @@ class LiveResources:
 
     def __init__(self, store: Store, benchmark: str | None = None) -> None:
         self.store, self.benchmark = store, benchmark
-        self._resources = Resources(store, benchmark)
+        self._checked_at, self._resources = time.monotonic(), Resources(store, benchmark)
         self._lock = RLock()
 
     def current(self) -> Resources:
+        """No older than this call. So readers who wait together share one load, however fast others write."""
+        called_at = time.monotonic()
         with self._lock:
-            if self._resources.revision != revision(self.store):
-                self._resources = Resources(self.store, self.benchmark)
+            if self._checked_at <= called_at:
+                now = time.monotonic()
+                if self._resources.revision != self.store._revision():
+                    self._resources = Resources(self.store, self.benchmark)
+                self._checked_at = now
             return self._resources
-
-
-def revision(store: Store) -> str:
-    return str(store._revision())

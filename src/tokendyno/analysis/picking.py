@@ -1,0 +1,86 @@
+"""Choosing records of every kind at once, for `remove`, `push` and `pull`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from tokendyno.analysis.filters import flattened, select, with_current_names
+from tokendyno.analysis.scores import load_scores, with_model_facts
+from tokendyno.analysis.table import load_table
+from tokendyno.errors import TokendynoError
+from tokendyno.records import SavedProfile, Score
+from tokendyno.store import Store, tables
+
+_SHORTEST_ID = 4
+_SCORE_KEYS = ("id", "model", "architecture", "benchmark", "metric", "source", "measured_at")
+_PROFILE_KEYS = ("id", "result_id", "label", "machine", "model", "source", "measured_at", "commit", "branch")
+
+
+class Records(NamedTuple):
+    """A row for each record."""
+
+    results: pl.DataFrame
+    scores: pl.DataFrame
+    profiles: pl.DataFrame
+
+    @classmethod
+    def load(cls, store: Store, *, removed: bool = False) -> "Records":
+        """Those that stand, or else those that were removed."""
+        negation = "NOT" if removed else ""
+        with store._reading() as db:
+            scores = _table(tables.read_scores(db, f"{negation} ({tables.STANDING['scores']})"), _SCORE_KEYS)
+            saved = tables.read_profiles(db, f"{negation} ({tables.STANDING['profiles']})", with_tables=False)
+            profiles = _table(saved, _PROFILE_KEYS)
+            profiles = profiles.with_columns(pl.col("machine").replace(tables.read_machine_names(db)))
+        return cls(with_model_facts(load_table(store, removed=removed), load_scores(store)), scores, profiles)
+
+    @property
+    def ids(self) -> list[str]:
+        return [record_id for table in self for record_id in table["id"]]
+
+    def matching(self, filters: Mapping[str, object], machine_names: Mapping[str, str]) -> "Records":
+        """A record matches only if it has every field asked for. A result's profiles go with it."""
+        filters = flattened(with_current_names(filters, machine_names))
+        results = self.results.clear() if "benchmark" in filters else select(self.results, filters)
+        outside = _select_if_known(self.profiles.filter(pl.col("result_id").is_null()), filters)
+        return self._with_profiles(results, _select_if_known(self.scores, filters), outside["id"])
+
+    def named(self, starts: Sequence[str]) -> "Records":
+        """By ids, or their first characters."""
+        every = pl.Series(self.ids, dtype=pl.String)
+        whole = set(every)
+        ids = pl.Series([start if start in whole else _only_id(start, every) for start in starts], dtype=pl.String)
+        is_named = pl.col("id").is_in(ids.implode())
+        return self._with_profiles(self.results.filter(is_named), self.scores.filter(is_named), ids)
+
+    def _with_profiles(self, results: pl.DataFrame, scores: pl.DataFrame, profile_ids: pl.Series) -> "Records":
+        wanted = pl.col("id").is_in(profile_ids.implode()) | pl.col("result_id").is_in(results["id"].implode())
+        return Records(results, scores, self.profiles.filter(wanted))
+
+
+def ids_to_share(store: Store, filters: Mapping[str, object]) -> set[str]:
+    """What matches, and the scores of its models, without which it would rank differently."""
+    stored = Records.load(store)
+    found = stored.matching(filters, store._machine_names())
+    models = found.results["model"].unique().str.to_lowercase()
+    return {*found.ids, *stored.scores.filter(pl.col("model").str.to_lowercase().is_in(models.implode()))["id"]}
+
+
+def _table(records: Iterable[Score | SavedProfile], keys: tuple[str, ...]) -> pl.DataFrame:
+    rows = [[getattr(record if hasattr(record, key) else record.provenance, key) for key in keys] for record in records]
+    return pl.DataFrame(rows, schema=dict.fromkeys(keys, pl.String), orient="row")
+
+
+def _select_if_known(table: pl.DataFrame, filters: Mapping[str, object]) -> pl.DataFrame:
+    return select(table, filters) if set(filters) <= set(table.columns) else table.clear()
+
+
+def _only_id(start: str, every: pl.Series) -> str:
+    if len(start) < _SHORTEST_ID:
+        raise TokendynoError(f"Give at least {_SHORTEST_ID} characters of an id, not {start!r}.")
+    found = every.filter(every.str.starts_with(start))
+    if len(found) != 1:
+        problem = "Several records have" if len(found) else "No record has"
+        raise TokendynoError(f"{problem} the id {start!r}. `tokendyno results`, `scores` and `ops` list the ids.")
+    return str(found[0])

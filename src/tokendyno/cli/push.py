@@ -1,0 +1,27 @@
+from typing import Any
+
+from tokendyno.cli.flags import Format, FormatFlag, ServerArgument, StoreFlag, TokenFlag, filter_flags
+
+
+@filter_flags
+def push(
+    url: ServerArgument,
+    *,
+    fields: dict[str, Any],
+    token: TokenFlag = None,
+    store: StoreFlag = None,
+    form: FormatFlag = Format.table,
+) -> None:
+    """Send results, scores and profiles to a team's server.
+
+    Only what the server lacks is sent, in batches that are stored whole or not at all, so it is safe to repeat.
+    It needs a token from `tokendyno token create`. Removals and renamings stay here.
+    """
+    from tokendyno.cli.console import say
+    from tokendyno.cli.transfer_display import reported
+    from tokendyno.sharing.link import Link
+    from tokendyno.store import Store
+
+    link, source = Link(url, token, say), Store(store)._require_existing()
+    with reported("Pushed to", link.url, form) as transfer:
+        transfer.push(source, link, fields)

@@ -1,0 +1,59 @@
+import sys
+from typing import Annotated, Any
+
+from typer import Argument, Option, confirm
+
+from tokendyno.cli.flags import FILTER_FIELDS, Format, FormatFlag, StoreFlag, field_flags
+from tokendyno.errors import TokendynoError
+from tokendyno.records.fields import Field
+
+_MORE_FILTERS = (
+    Field("status", "Status", "ok, failed or unsupported."),
+    Field("label", "Label", "Names of runs or profiles."),
+    Field("benchmark", "Benchmark", "The scores of these benchmarks."),
+)
+
+
+@field_flags((*FILTER_FIELDS, *_MORE_FILTERS))
+def remove(
+    ids: Annotated[
+        list[str] | None, Argument(metavar="ID", help="Of results, scores or profiles; the first characters do.")
+    ] = None,
+    *,
+    fields: dict[str, Any],
+    yes: Annotated[bool, Option("--yes", help="Do not ask first. Scripts need this.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show what would go; remove nothing.")] = False,
+    undo: Annotated[bool, Option("--undo", help="Bring removed records back; with no id or filter, all.")] = False,
+    store: StoreFlag = None,
+    form: FormatFlag = Format.table,
+) -> None:
+    """Remove results, scores and profiles.
+
+    It shows what it would remove, and asks. A later import, push or pull does not bring a removed record back.
+    """
+    from tokendyno.analysis.picking import Records
+    from tokendyno.cli.console import say
+    from tokendyno.cli.removal_display import counted, print_preview
+    from tokendyno.store import Store, edits
+
+    if not (ids or fields or undo):
+        raise TokendynoError("Say what to remove: ids, or filters such as --machine NAME.")
+    target = Store(store)._require_existing()
+    chosen = Records.load(target, removed=undo)
+    if ids:
+        chosen = chosen.named(ids)
+    if fields:
+        chosen = chosen.matching(fields, target._machine_names())
+    print_preview(chosen, form)
+    verb, done = ("bring back", "Brought back") if undo else ("remove", "Removed")
+    if not chosen.ids:
+        say(f"No {'removed' if undo else 'stored'} record matches, so there is nothing to {verb}.")
+    elif dry_run:
+        say(f"Would {verb} {counted(chosen)}.")
+    elif not yes and not sys.stdin.isatty():
+        raise TokendynoError(f"Nothing has changed. To {verb} {counted(chosen)}, add --yes.")
+    elif yes or confirm(f"{verb.capitalize()} {counted(chosen)}?", err=True):
+        edits.remove(target, chosen.ids, undo=undo)
+        say(f"{done} {counted(chosen)}." + " The same command with --undo brings them back." * (not undo))
+    else:
+        say("Nothing has changed.")

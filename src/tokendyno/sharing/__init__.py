@@ -1,0 +1,1 @@
+"""Copying records between a store and a team's server."""

@@ -1,0 +1,161 @@
+"""Writing records into the store's tables. Adding one twice is harmless."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec.structs import astuple, replace
+
+from tokendyno.errors import TokendynoError
+from tokendyno.records import AnyRecord, Record, Removal, Renaming, Result, SavedProfile, Score, Trial
+from tokendyno.records.edits import moment_after
+from tokendyno.store import row_cache
+from tokendyno.store.tables import is_removed, read_results
+
+Amend = Callable[[Result], Result]
+
+_encode = msgspec.json.Encoder().encode
+
+
+class InvalidRecordError(TokendynoError):
+    """The fault is the record's, and the store is fine."""
+
+
+@dataclass
+class Tally:
+    """What a write did."""
+
+    new_results: int = 0
+    new_scores: int = 0
+    new_profiles: int = 0
+    updated: int = 0  # results that gained trials or a new description
+    already_stored: int = 0
+    still_removed: int = 0  # records that arrived, and stay hidden by their tombstones
+    removals: int = 0
+    renamings: int = 0
+    noted: int = 0  # of the new records
+    note_codes: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def new(self) -> int:
+        return self.new_results + self.new_scores + self.new_profiles
+
+    def count_notes(self, codes: list[str]) -> None:
+        if codes:
+            self.noted += 1
+            self.note_codes.update(codes)
+
+
+def add_records(db: sqlite3.Connection, records: Iterable[AnyRecord], amend: Amend | None = None) -> Tally:
+    tally = Tally()
+    has_removals = db.execute("SELECT 1 FROM removals").fetchone() is not None
+    for record in records:
+        if isinstance(record, Removal):
+            add_removal(db, record, tally)
+            has_removals = True
+        elif isinstance(record, Renaming):
+            add_renaming(db, record, tally)
+        else:
+            # A removed record is stored all the same, so that undoing its removal brings it back.
+            is_hidden = has_removals and is_removed(db, record.id, getattr(record, "result_id", None))
+            tally.still_removed += is_hidden
+            counted = Tally() if is_hidden else tally
+            if isinstance(record, Score):
+                add_score(db, record, counted)
+            elif isinstance(record, SavedProfile):
+                add_profile(db, record, counted)
+            else:
+                add_result(db, record, counted, amend)
+    row_cache.seal(db)
+    return tally
+
+
+def add_removal(db: sqlite3.Connection, removal: Removal, tally: Tally) -> None:
+    added = _add_edit(db, "removals (id, at_ms, record_id, undone)", removal)
+    tally.removals += added
+    tally.already_stored += not added
+
+
+def add_renaming(db: sqlite3.Connection, renaming: Renaming, tally: Tally) -> None:
+    added = _add_edit(db, "renamings (id, at_ms, old, new)", renaming)
+    tally.renamings += added
+    tally.already_stored += not added
+
+
+def add_score(db: sqlite3.Connection, score: Score, tally: Tally) -> None:
+    if db.execute("INSERT OR IGNORE INTO scores (id, body) VALUES (?, ?)", (score.id, _body(score))).rowcount:
+        tally.new_scores += 1
+        tally.count_notes([note.code for note in score.notes])
+    else:
+        tally.already_stored += 1
+
+
+def add_profile(db: sqlite3.Connection, profile: SavedProfile, tally: Tally) -> None:
+    header = _body(replace(profile, calls=b"", markers=b""))
+    added = db.execute(
+        "INSERT OR IGNORE INTO profiles (id, result_id, body, markers, calls) VALUES (?, ?, ?, ?, ?)",
+        (profile.id, profile.result_id, header, profile.markers, profile.calls),
+    ).rowcount
+    tally.new_profiles += added
+    tally.already_stored += not added
+
+
+def add_result(db: sqlite3.Connection, result: Result, tally: Tally, amend: Amend | None = None) -> None:
+    """`amend` describes the result anew if it is already stored."""
+    if not result.trials:
+        raise InvalidRecordError(f"Result {result.id} has no trial, so there is nothing to store.")
+    inserted = db.execute("INSERT OR IGNORE INTO results (id, body) VALUES (?, ?)", (result.id, _header(result)))
+    if inserted.rowcount and inserted.lastrowid:
+        _add_trials(db, inserted.lastrowid, result.trials)
+        tally.new_results += 1
+        tally.count_notes([note["code"] for note in row_cache.put(db, inserted.lastrowid, result)["notes"]])
+        return
+
+    seq, stored = next(read_results(db, "results.id = ?", result.id))
+    # A flat row only stands in for real trials: it never joins them, and it yields to them.
+    known = {trial.id for trial in stored.trials}
+    arrivals = tuple(trial for trial in result.trials if trial.id not in known and trial.stands_for is None)
+    is_later = (result.amended_ms or 0) > (stored.amended_ms or 0)
+    described = result if is_later or (arrivals and stored.trials[-1].stands_for is not None) else stored
+    # Only a renaming changes the machine: the sender may know it by a name that means nothing here.
+    quality = described.quality or stored.quality or result.quality
+    described = replace(described, machine=stored.machine, quality=quality)
+    if amend and (amended := amend(described)) != described:
+        described = replace(amended, amended_ms=moment_after(max(stored.amended_ms or 0, result.amended_ms or 0)))
+    current = replace(described, trials=stored.trials + arrivals)
+    if current == stored:
+        tally.already_stored += 1
+        return
+    if _header(current) != _header(stored):
+        db.execute("INSERT INTO amendments (result_seq, body) VALUES (?, ?)", (seq, _header(current)))
+    _add_trials(db, seq, arrivals)
+    row_cache.put(db, seq, current)
+    tally.updated += 1
+
+
+def _add_edit(db: sqlite3.Connection, columns: str, edit: Removal | Renaming) -> int:
+    _body(edit)
+    return db.execute(f"INSERT OR IGNORE INTO {columns} VALUES (?, ?, ?, ?)", astuple(edit)).rowcount
+
+
+def _add_trials(db: sqlite3.Connection, seq: int, trials: tuple[Trial, ...]) -> None:
+    if len({trial.id for trial in trials}) < len(trials):
+        raise InvalidRecordError("Two trials of one result have the same id.")
+    for trial in trials:
+        db.execute("INSERT INTO trials (result_seq, id, body) VALUES (?, ?, ?)", (seq, trial.id, _body(trial)))
+
+
+def _header(result: Result) -> str:
+    return _body(replace(result, trials=()))
+
+
+def _body(record: Record) -> str:
+    """Only what reads back may be written: one bad record would otherwise break every later view."""
+    try:
+        body = _encode(record)
+        msgspec.json.decode(body, type=type(record))
+    except (msgspec.MsgspecError, UnicodeError, TypeError, OverflowError) as error:
+        raise InvalidRecordError(f"A record holds a value that cannot be stored, such as NaN: {error}.") from error
+    return body.decode()

@@ -1,0 +1,47 @@
+"""A store with its format and its cached rows up to date, even where it cannot be written to."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tokendyno.store import row_cache, tables
+from tokendyno.store.connection import UnwritableError, connect, connect_untouched, file_state, transaction
+from tokendyno.store.migrations import pending_migrations
+
+_COPY = "copy.db"
+
+
+@contextmanager
+def open_to_write(path: Path) -> Iterator[sqlite3.Connection]:
+    with connect(path) as db:
+        if not row_cache.is_current(db):
+            with transaction(db):
+                if not row_cache.is_current(db):  # unless another process was first
+                    row_cache.rebuild(db, tables.read_results(db))
+        yield db
+
+
+@contextmanager
+def open_to_read(path: Path) -> Iterator[sqlite3.Connection]:
+    """A store that does not exist reads as an empty one, and is not created."""
+    with ExitStack() as stack:
+        try:
+            db = stack.enter_context(open_to_write(path if path.exists() else Path(":memory:")))
+        except UnwritableError:
+            if not path.is_file():
+                raise
+            db = stack.enter_context(connect_untouched(path))
+            if pending_migrations(db, path) or not row_cache.is_current(db):
+                db = stack.enter_context(open_to_write(Path(_temporary_copy(path, *file_state(path)).name, _COPY)))
+        yield db
+
+
+@lru_cache(maxsize=1)  # a command opens its store many times, and should bring the copy up to date once
+def _temporary_copy(path: Path, *state: object) -> "TemporaryDirectory[str]":
+    folder = TemporaryDirectory(prefix="tokendyno-")
+    with connect_untouched(path) as db, closing(sqlite3.connect(Path(folder.name, _COPY))) as copy:
+        db.backup(copy)
+    return folder

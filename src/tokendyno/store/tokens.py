@@ -1,0 +1,57 @@
+"""The tokens that a server accepts. Only their hashes are kept."""
+
+import hashlib
+import secrets
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from tokendyno.errors import TokendynoError, unknown_choice
+from tokendyno.store import Store
+
+Access = Literal["read", "write"]
+
+TOKEN_COLUMNS = ("name", "access", "created_at", "revoked_at")
+MAX_NAME_CHARACTERS = 100
+_PREFIX = "tdyn_"  # so that people and secret scanners know a leaked one
+
+
+def create_token(store: Store, name: str, access: Access) -> str:
+    if not (name := name.strip()) or len(name) > MAX_NAME_CHARACTERS or not name.isprintable():
+        raise TokendynoError(f"A token's name is 1 to {MAX_NAME_CHARACTERS} printable characters, such as ci.")
+    token = _PREFIX + secrets.token_urlsafe(32)
+    with store._writing() as db:
+        if db.execute("SELECT 1 FROM tokens WHERE name = ? AND revoked_at IS NULL", (name,)).fetchone():
+            raise TokendynoError(f"There is a token named {name!r}. Revoke it first, or choose another name.")
+        db.execute(
+            "INSERT INTO tokens (hash, name, access, created_at) VALUES (?, ?, ?, ?)",
+            (_hash(token), name, access, _now()),
+        )
+    return token
+
+
+def revoke_token(store: Store, name: str) -> None:
+    if name not in (names := [row["name"] for row in token_rows(store) if not row["revoked_at"]]):
+        raise unknown_choice("token", name, names) if names else TokendynoError(f"{store.path} has no valid token.")
+    with store._writing() as db:
+        db.execute("UPDATE tokens SET revoked_at = ? WHERE name = ? AND revoked_at IS NULL", (_now(), name))
+
+
+def token_rows(store: Store) -> list[dict[str, Any]]:
+    with store._reading() as db:
+        rows = db.execute(f"SELECT {', '.join(TOKEN_COLUMNS)} FROM tokens ORDER BY seq")
+        return [dict(zip(TOKEN_COLUMNS, row, strict=True)) for row in rows]
+
+
+def access_of(store: Store, token: str) -> Access | None:
+    with store._reading() as db:
+        row = db.execute("SELECT access FROM tokens WHERE hash = ? AND revoked_at IS NULL", (_hash(token),)).fetchone()
+    return row[0] if row else None
+
+
+def _hash(token: str) -> str:
+    """A token is 256 random bits, so a salt or a slow hash would add nothing."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
