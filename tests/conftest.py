@@ -30,7 +30,7 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("TOKENDYNO_STORE", "GITHUB_STEP_SUMMARY", "COLUMNS", "FORCE_COLOR"):
+    for name in ("TOKENDYNO_STORE", "TOKENDYNO_TOKEN", "GITHUB_STEP_SUMMARY", "COLUMNS", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
 
 

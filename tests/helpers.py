@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 import uuid
+from contextlib import contextmanager
+from pathlib import Path
 
 from tokendyno.records import Provenance, Result, Score, Setup, Trial, Workload
 
@@ -60,6 +62,24 @@ def cli_json(*arguments, **options):
         raise AssertionError(f"{constant} is not strict JSON")
 
     return json.loads(cli(*arguments, "--format", "json", **options).stdout, parse_constant=refuse)
+
+
+@contextmanager
+def serve(store, *flags, prefix=()):
+    """A real server on loopback. Yields its address."""
+    command = [*prefix, *COMMAND, "serve", "--port", "0", "--store", store.path, *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
+
+
+def make_profile(**names):
+    from tokendyno import read_profile
+    from tokendyno.profiles.packing import pack
+
+    return pack(read_profile(Path(__file__).parent / "profiles/fixtures/kineto/cpu.json"), Provenance("ops"), **names)
 
 
 def note_codes(row):

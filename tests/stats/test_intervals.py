@@ -33,6 +33,6 @@ def test_interval_covers_the_truth_95_times_in_100():
     assert sum(low <= 1 <= high for low, high in intervals) / 4000 == pytest.approx(0.95, abs=0.012)
 
 
-@pytest.mark.parametrize("sample", [[], [1.0], [0.0, 1.0], [-1.0, 2.0]])
+@pytest.mark.parametrize("sample", [[], [1.0], [0.0, 1.0], [-1.0, 2.0], [1.0, float("inf")]])
 def test_no_interval_where_it_is_undefined(sample):
     assert interval_95(sample) is None

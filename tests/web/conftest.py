@@ -2,11 +2,9 @@
 
 import os
 import shutil
-import subprocess
-from contextlib import contextmanager
 
 import pytest
-from helpers import COMMAND, cli, make_result, make_score
+from helpers import cli, make_result, make_score, serve
 
 from tokendyno import Store
 from tokendyno.records import Note
@@ -53,22 +51,8 @@ def filled(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def serving():
-    @contextmanager
-    def serve(store):
-        command = [*COMMAND, "serve", "--port", "0", "--store", store.path]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                yield server.stdout.readline().strip()
-            finally:
-                server.terminate()
-
-    return serve
-
-
-@pytest.fixture(scope="session")
-def served(filled, serving):
-    with serving(filled) as address:
+def served(filled):
+    with serve(filled) as address:
         yield address
 
 

@@ -3,11 +3,9 @@ from urllib.parse import unquote, urlsplit
 
 import httpx
 import pytest
-from fastapi.testclient import TestClient
 from helpers import cli
 
 import tokendyno
-from tokendyno.web.app import make_app
 
 
 @pytest.fixture(scope="module")
@@ -67,15 +65,8 @@ def test_bad_input_gets_its_message(client, path, status, words):
 
 def test_the_schema_holds_only_the_public_routes(client):
     names = {"results", "results/{id}", "scores", "board", "speedup", "compare", "recommend"}
+    names |= {"manifest/{table}", "records/{table}", "lacking", "records"}
     assert set(client.get("/openapi.json").json()["paths"]) == {f"/api/{name}" for name in names}
-
-
-def test_only_the_servers_own_names_are_answered(client, filled):
-    assert "default-src 'none'" in client.get("/", headers={"host": "localhost:1"}).headers["content-security-policy"]
-    assert client.get("/api/results", headers={"host": "other.example"}).status_code == 400
-    everywhere = TestClient(make_app(filled, host="0.0.0.0"))  # in this process: nothing listens
-    statuses = [everywhere.get("/", headers={"host": name}).status_code for name in ("192.0.2.1:80", "other.example")]
-    assert statuses == [200, 400]
 
 
 def test_serve_is_on_loopback_and_explains_a_busy_port(served):

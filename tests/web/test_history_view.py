@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from helpers import cli, make_result
+from helpers import cli, make_result, serve
 from playwright.sync_api import expect
 
 from tokendyno import Store
@@ -21,11 +21,11 @@ def tracked(tmp_path_factory, hostile):
 
 
 @pytest.fixture(params=["served", "exported"])
-def address(request, tracked, serving):
+def address(request, tracked):
     if request.param == "exported":
         yield cli("export", "page", "--store", tracked.path).stdout.strip()
     else:
-        with serving(tracked) as served:
+        with serve(tracked) as served:
             yield served
 
 

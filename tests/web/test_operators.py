@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import polars as pl
 import pytest
-from helpers import cli, make_result
+from helpers import cli, make_result, serve
 from playwright.sync_api import expect
 
 from tokendyno import Store
@@ -54,9 +54,9 @@ def profiled(tmp_path_factory):
 
 
 @pytest.fixture(params=["served", "exported", "file"])
-def show(request, profiled, visit, serving, tmp_path):
+def show(request, profiled, visit, tmp_path):
     if request.param == "served":
-        with serving(profiled) as address:
+        with serve(profiled) as address:
             page = visit(address, "view=operators")
             yield page
             page.close()

@@ -2,10 +2,11 @@ import csv
 from functools import partial
 
 import pytest
-from helpers import make_result
+from helpers import make_result, serve
 from playwright.sync_api import expect
 
 from tokendyno.records.metrics import METRICS
+from tokendyno.store.tokens import create_token
 
 expect.set_options(timeout=20_000)
 
@@ -110,6 +111,10 @@ def test_the_map_marks_the_front_with_and_without_scores(show, hostile):
     titles = page.locator(".modebar-btn").evaluate_all("all => all.map((button) => button.dataset.title)")
     assert len(titles) == 4
     assert not any("cloud" in title.lower() or "share" in title.lower() for title in titles)
+    expect(page.locator(".hovertext tspan[style]").first).to_have_css("font-weight", "700")
+    with page.expect_download() as download:
+        page.locator(".modebar-btn").last.click()
+    assert download.value.path().read_bytes().startswith(b"\x89PNG")
 
 
 def test_speedups_show_every_pair(show, hostile):
@@ -152,8 +157,8 @@ def test_figures_read_as_in_the_terminal_and_no_view_overflows_a_phone(visit, ex
         assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
-def test_empty_views_name_a_command_and_new_results_arrive_by_themselves(visit, serving, store):
-    with serving(store) as address:
+def test_empty_views_name_a_command_and_new_results_arrive_by_themselves(visit, store):
+    with serve(store) as address:
         page = visit(address)
         for view in ("find", "speedups", "machines", "serving", "board"):
             page.click(f"#tab-{view}")
@@ -164,3 +169,12 @@ def test_empty_views_name_a_command_and_new_results_arrive_by_themselves(visit, 
         page.click("#page-Next")
         expect(page.locator("tbody .model")).to_have_text([f"m{number}" for number in range(31, 61)])
         page.close()
+
+
+def test_a_private_page_opens_with_a_token_as_the_password(browser, store):
+    store.add([make_result(ttft_s=1.0)])
+    login = {"username": "", "password": create_token(store, "reader", "read")}
+    with serve(store, "--private") as address, browser.new_context(http_credentials=login) as context:
+        page = context.new_page()
+        page.goto(address)
+        expect(page.locator("tbody")).to_contain_text("org/model", timeout=20_000)

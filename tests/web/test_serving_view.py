@@ -1,6 +1,6 @@
 import json
 
-from helpers import make_result
+from helpers import make_result, serve
 from playwright.sync_api import expect
 
 from tokendyno.analysis.serving import make_curves
@@ -66,10 +66,10 @@ def lines(page, number):
     return [(trace["x"], trace["y"]) for trace in traces if trace["x"]]
 
 
-def test_curves_are_drawn_with_their_notes_and_the_choices_are_kept_in_the_address(store, serving, visit, hostile):
+def test_curves_are_drawn_with_their_notes_and_the_choices_are_kept_in_the_address(store, visit, hostile):
     noted = level(4, notes=(Note("doubt", hostile["link"]),))
     store.add([level(request_rate=3.0, model=hostile["script"], source="sglang"), noted, level(1, prompt_tokens=7999)])
-    with serving(store) as address:
+    with serve(store) as address:
         page = visit(address, "view=serving")
         assert lines(page, 0) == [([80, 20], [91, 94]), ([80], [91]), ([20], [94])]
         assert lines(page, 1) == [

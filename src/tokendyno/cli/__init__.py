@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -57,7 +58,10 @@ def main() -> None:
     gc.set_threshold(100_000)  # commands build millions of objects, and next to no cycles
     called = [name for name in COMMANDS if [name.rstrip("_")] == sys.argv[1:2]]  # the others' flags take time to build
     try:
-        make_app(called or COMMANDS)(prog_name="tokendyno")
+        try:
+            make_app(called or COMMANDS)(prog_name="tokendyno")
+        finally:
+            _flush_output()
     except TokendynoError as error:
         _fail(str(error))
     except OSError as error:
@@ -66,6 +70,17 @@ def main() -> None:
         _fail(f"Cannot write {error.filename or 'the output'}: {error.strerror}.")
     finally:
         gc.freeze()  # spares the interpreter's last collection, which walks everything that was imported
+
+
+def _flush_output() -> None:
+    """Now, while a failure can still be reported; Python would try again on exit, and end with status 120."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if error.errno != errno.EPIPE:  # as after `| head`, which has what it wanted
+            raise
 
 
 def _fail(message: str) -> NoReturn:

@@ -39,11 +39,13 @@ def remove(
     if not (ids or fields or undo):
         raise TokendynoError("Say what to remove: ids, or filters such as --machine NAME.")
     target = Store(store)._require_existing()
-    chosen = Records.load(target, removed=undo)
+    chosen = candidates = Records.load(target, removed=undo)
     if ids:
         chosen = chosen.named(ids)
     if fields:
         chosen = chosen.matching(fields, target._machine_names())
+    if undo and (held := {*chosen.profiles["result_id"]} & {*candidates.results["id"]} - {*chosen.results["id"]}):
+        raise TokendynoError(f"A profile comes back with its result. Give that id instead: {', '.join(sorted(held))}.")
     print_preview(chosen, form)
     verb, done = ("bring back", "Brought back") if undo else ("remove", "Removed")
     if not chosen.ids:

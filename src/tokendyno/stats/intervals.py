@@ -24,7 +24,7 @@ def interval_95(values: Sequence[float]) -> tuple[float, float] | None:
 
     It is widened to hold the median, which is the headline value. None where it is undefined.
     """
-    if len(values) < 2 or min(values) <= 0:
+    if len(values) < 2 or min(values) <= 0 or not all(map(math.isfinite, values)):
         return None
     if min(values) == max(values):
         return values[0], values[0]

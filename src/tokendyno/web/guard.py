@@ -11,13 +11,13 @@ from tokendyno.errors import TokendynoError
 from tokendyno.store import Store
 from tokendyno.store.connection import StoreError, UnwritableError
 from tokendyno.web.access import Policy, require_own_name, require_token
-from tokendyno.web.assets import CONTENT_POLICY
+from tokendyno.web.assets import content_policy
 from tokendyno.web.limits import Lane, drain, read_body, require_cheap_query
 
 Respond = Callable[[Request], Awaitable[Response]]
 
 _HEADERS = {
-    "Content-Security-Policy": f"{CONTENT_POLICY}; frame-ancestors 'none'",
+    "Content-Security-Policy": f"{content_policy()}; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cross-Origin-Resource-Policy": "same-origin",

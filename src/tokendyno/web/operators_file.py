@@ -2,7 +2,6 @@
 
 import base64
 import dataclasses
-import hashlib
 import re
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from tokendyno.errors import TokendynoError
 from tokendyno.profiles.selection import Query
 from tokendyno.records import Note
 from tokendyno.records.profile import Profile
-from tokendyno.web.assets import CONTENT_POLICY, index_html, static_files
+from tokendyno.web.assets import content_policy, index_html, static_files
 from tokendyno.web.export import without_folders
 from tokendyno.web.operator_data import difference_data, profile_data
 
@@ -80,17 +79,12 @@ def _page(resources: dict[str, object]) -> str:
     scripts = [
         code.replace("</script", "<\\/script") for code in (text("static/plotly.min.js"), *libraries, data, start)
     ]
-    hashes = " ".join(f"'sha256-{_base64(hashlib.sha256(code.encode()).digest())}'" for code in scripts)
-    policy = CONTENT_POLICY.replace("script-src 'self'", f"script-src {hashes}").replace("; connect-src 'self'", "")
-    html = _SCRIPT.sub("", html).replace(CONTENT_POLICY, policy)
-    html = html.replace(_ICON, f"data:image/svg+xml;base64,{_base64(files[_ICON].read_bytes())}")
+    policy = content_policy(scripts, [text(name) for name in _STYLE.findall(html)])
+    html = _SCRIPT.sub("", html).replace(content_policy(), policy)
+    html = html.replace(_ICON, f"data:image/svg+xml;base64,{base64.b64encode(files[_ICON].read_bytes()).decode()}")
     html = _STYLE.sub(lambda link: f"<style>{text(link[1])}</style>", html)
     return html.replace("</body>", "".join(f"<script>{code}</script>\n" for code in scripts) + "</body>")
 
 
 def _json(content: object) -> str:
     return msgspec.json.encode(content).decode()
-
-
-def _base64(content: bytes) -> str:
-    return base64.b64encode(content).decode()

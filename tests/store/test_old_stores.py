@@ -1,0 +1,61 @@
+"""Each fixture is a store as an earlier tokendyno wrote it, with the rows that it printed. Add new ones; edit none."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+from helpers import make_result
+
+from tokendyno import Store, read
+from tokendyno.analysis.table import load_table, to_rows
+from tokendyno.profiles.packing import unpack
+from tokendyno.store.dump import dump_lines
+from tokendyno.store.migrations import MIGRATIONS
+
+SCRIPTS = sorted((Path(__file__).parent / "fixtures").glob("*.sql"))
+every_old_store = pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+
+
+def restore(script, store):
+    with closing(sqlite3.connect(store.path)) as db:
+        db.executescript(script.read_text(encoding="utf-8"))
+        tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")} & {"trials", "scores", "profiles"}
+        return {name: [json.loads(body) for (body,) in db.execute(f"SELECT body FROM {name}")] for name in tables}
+
+
+def plain(records):
+    return json.loads(msgspec.json.encode(records))
+
+
+def by_id(trials):
+    return {trial.get("id"): {"status": "ok"} | trial for trial in trials}
+
+
+def test_every_earlier_format_has_a_fixture():
+    assert {f"format-{number}" for number in range(1, len(MIGRATIONS))} <= {script.stem for script in SCRIPTS}
+
+
+@every_old_store
+def test_an_old_store_opens_whole(script, store):
+    bodies = restore(script, store)
+    printed = json.loads(script.with_suffix(".json").read_text(encoding="utf-8"))
+    rows = to_rows(load_table(store))
+    assert [{key: row[key] for key in old} for row, old in zip(rows, printed, strict=True)] == printed
+    trials = plain([trial for result in store.results() for trial in result.trials])
+    assert by_id(trials) == by_id(bodies["trials"])
+    assert plain(store.scores()) == bodies.get("scores", [])
+    assert plain(store._profiles()) == bodies.get("profiles", [])
+    assert all(len(unpack(store._profile(saved.id)).calls) for saved in store._profiles())
+
+
+@every_old_store
+def test_an_old_store_takes_new_records_and_can_be_dumped(script, store):
+    restore(script, store)
+    assert store.add([make_result()]) == 1
+    Path("all.jsonl").write_bytes(b"".join(dump_lines(store)))
+    copy = Store("copy.db")
+    copy.add(read("all.jsonl"))
+    assert (copy.results(), copy.scores()) == (store.results(), store.scores())
