@@ -40,7 +40,7 @@ class Death(NamedTuple):
 def serve(parent: Connection, backend_name: str) -> None:
     _die_with_parent(signal.SIGTERM)
     backend = import_backend(backend_name)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that a running worker is cleaned up
+    signal.signal(signal.SIGTERM, _end)
     # Apple's frameworks do not survive a fork.
     can_fork = sys.platform == "linux" and _in_worker("fork", Call(backend.works_after_fork, (), 120)) is True
     with suppress(EOFError, ConnectionError):
@@ -71,11 +71,22 @@ def _in_worker(start_method: str, call: Call, *parent: Connection) -> Any:
         worker.join(5)
         return Death(worker.exitcode or 0)
     finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(worker.pid, signal.SIGKILL)  # the group takes in what it started, such as compilers
-        worker.kill()
+        _kill(worker)
         worker.join()
         answers.close()
+
+
+def _end(*_: object) -> None:
+    """It kills by itself, since it may cut `_in_worker`'s clean-up short: a dying parent can signal once a thread."""
+    for worker in multiprocessing.active_children():
+        _kill(worker)
+    sys.exit(1)
+
+
+def _kill(worker: Any) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(worker.pid, signal.SIGKILL)  # the group takes in what it started, such as compilers
+    worker.kill()
 
 
 def _work(call: Call, answer: Connection) -> None:
