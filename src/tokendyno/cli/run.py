@@ -1,4 +1,5 @@
-import shlex
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -50,7 +51,7 @@ def run(
     a batch of 1 with 128 prompt tokens and 32 new tokens.
     """
     from tokendyno.cli.console import say
-    from tokendyno.cli.sweep_display import comparing_command, print_outcome, print_plan, progress_display
+    from tokendyno.cli.sweep_display import machines_hint, print_outcome, print_plan, progress_display
     from tokendyno.measure.runner import execute, planned, sweep_from
     from tokendyno.store import Store
 
@@ -61,23 +62,22 @@ def run(
     sweep = sweep_from(tuple(models), settings, trust_remote_code=trust_remote_code)
     target = Store(store)
     try:
-        with planned(sweep, target, resume=resume, ray=ray, each_machine=each_machine, say=say) as (tasks, machines):
-            if dry_run:
-                print_plan(tasks, form)
-                return
-            with progress_display(tasks) as report:
-                results = execute(tasks, machines, target, sweep, report, say)
+        with (
+            redirect_stdout(sys.stderr),  # Ray prints its news, such as a node's death, among the data
+            planned(sweep, target, resume=resume, ray=ray, each_machine=each_machine, say=say) as (tasks, machines),
+        ):
+            if not dry_run:
+                with progress_display(tasks) as report:
+                    results = execute(tasks, machines, target, sweep, report, say)
     except KeyboardInterrupt:
         say(f"\nInterrupted. The finished trials are in {target.path}; add --resume to run the rest.")
         raise Exit(INTERRUPTED) from None
+    if dry_run:
+        print_plan(tasks, form)
+        return
     print_outcome(results, target, form)
-    if ray and (command := comparing_command(results)):
-        spread = "Each setup ran on one kind of machine only. With --each-machine, all run on every kind."
-        say(
-            f"`{command}{f' --store {shlex.quote(str(store))}' if store else ''}` sets the machines side by side."
-            if each_machine
-            else spread
-        )
+    if ray and (hint := machines_hint(results, store, each_machine=each_machine)):
+        say(hint)
     if sweep.profile:
         say("`tokendyno ops` lists the profiles; `ops ID` and `diff ID ID` read them.")
     if not any(trial.status == "ok" for result in results for trial in result.trials):

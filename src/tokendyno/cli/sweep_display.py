@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from msgspec.structs import asdict, replace
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -61,16 +62,20 @@ def print_outcome(results: list[Result], store: Store, form: Format) -> None:
     print_table(make_board(snapshot._replace(results=own), include_failed=True), form, board_sheets, limit=0)
 
 
-def comparing_command(results: list[Result]) -> str | None:
-    """For results of several machines. Each takes its own count of threads, which `compare` must then look past."""
+def machines_hint(results: list[Result], store: Path | None, *, each_machine: bool) -> str | None:
+    """What to do with results of several machines."""
     threads: dict[str, set[int | None]] = {}
     for result in results:
         if result.trials[0].status == "ok":
             threads.setdefault(result.machine, set()).add(result.setup.threads)
     if len(threads) < 2:
         return None
-    differ = len(set(map(frozenset, threads.values()))) > 1
-    return shlex.join(["tokendyno", "compare", *threads, *["--best-of", "threads"] * differ])
+    if not each_machine:
+        return "Each setup ran on one kind of machine only. With --each-machine, all run on every kind."
+    words = ["tokendyno", "compare", *threads]
+    if len(set(map(frozenset, threads.values()))) > 1:  # each machine took its own count
+        words += ["--best-of", "threads"]
+    return f"`{shlex.join(words + ['--store', str(store)] * bool(store))}` sets the machines side by side."
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tokendyno.measure.backends import BACKENDS, install_command
 from tokendyno.measure.backends.contract import DeviceFacts
+from tokendyno.measure.backends.llama_cpp.programs import INSTALL as INSTALL_LLAMA_CPP
 from tokendyno.measure.bandwidth import machine_bandwidth
 from tokendyno.measure.meters import Card, Meters, Reading
 from tokendyno.measure.survey import Survey
@@ -23,7 +24,6 @@ _DEVICE_FIXES = {
     "onnxruntime": "With an NVIDIA GPU: `pip install onnxruntime-genai-cuda`.",
     "llama.cpp": "With such a device, install a llama.cpp build for it.",
 }
-_LLAMA_CPP = "`brew install llama.cpp`, or `micromamba install -c conda-forge llama.cpp`"
 
 
 class Check(NamedTuple):
@@ -42,7 +42,11 @@ def examine() -> Iterator[Check]:
             cpu = survey.device(backend, "cpu")
             if cpu.missing:
                 yield Check(
-                    "engine", backend, False, cpu.missing, install_command(entry.extra) if entry.extra else _LLAMA_CPP
+                    "engine",
+                    backend,
+                    False,
+                    cpu.missing,
+                    install_command(entry.extra) if entry.extra else INSTALL_LLAMA_CPP,
                 )
                 continue
             yield Check("engine", backend, True, ", ".join(f"{name} {number}" for name, number in cpu.versions.items()))

@@ -1,7 +1,7 @@
 """Which kind of machine runs which setup."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,52 +9,67 @@ from msgspec.structs import replace
 from tokendyno.measure.cluster.kinds import Kind
 from tokendyno.measure.estimate import estimate_memory
 from tokendyno.measure.plan import Planner, Task
+from tokendyno.measure.resume import without_stored_trials
 from tokendyno.measure.survey import Offer
+from tokendyno.records import Result
 from tokendyno.records.identity import digest
 
 
 class Choice(NamedTuple):
-    """One way to run what was asked."""
+    """The task that one combination in the sweep's lists becomes on one kind."""
 
+    combination: str
     kind: Kind
     task: Task
-    begun: int = 0  # the trials that a resumed sweep need not run again
 
 
-def choices_by_request(
-    surveys: list[list[tuple[Kind, Offer]]], labels: Mapping[Kind, str], planner: Planner
-) -> list[list[Choice]]:
-    """For each combination in the sweep's lists, the task that it becomes on each kind."""
+def all_choices(surveyed: Iterable[tuple[Kind, Offer]], labels: Mapping[Kind, str], planner: Planner) -> list[Choice]:
     offers: dict[str, dict[Kind, Offer]] = defaultdict(dict)
-    for survey in surveys:
-        for kind, offer in survey:
-            by_kind = offers[digest(offer.given, offer.checkpoint.revision, offer.asked)]
-            if kind not in by_kind or (by_kind[kind].settled.unsupported and not offer.settled.unsupported):
-                by_kind[kind] = offer._replace(device=replace(offer.device, hardware=kind.hardware))
-    requests: dict[object, list[Choice]] = defaultdict(list)
-    for key, by_kind in offers.items():
-        for kind in sorted(by_kind, key=labels.__getitem__):
-            for task in planner.tasks(by_kind[kind], labels[kind]):
-                requests[key, task.job.workload].append(Choice(kind, task))
-    return list(requests.values())
+    for kind, offer in surveyed:
+        by_kind = offers[digest(offer.given, offer.checkpoint.revision, offer.asked)]
+        if kind not in by_kind or (by_kind[kind].settled.unsupported and not offer.settled.unsupported):
+            by_kind[kind] = offer._replace(device=replace(offer.device, hardware=kind.hardware))
+    return [
+        Choice(digest(key, task.job.workload), kind, task)
+        for key, by_kind in offers.items()
+        for kind in sorted(by_kind, key=labels.__getitem__)
+        for task in planner.tasks(by_kind[kind], labels[kind])
+    ]
 
 
-def one_kind_each(requests: list[list[Choice]], seats: Callable[[Kind], int]) -> list[Choice]:
-    """Where it can run; where it began; where it fits; on a GPU; and then where the fewest setups wait for a seat."""
-    chosen: list[Choice] = []
+def resumed(choices: list[Choice], stored: list[Result], renamed: Mapping[str, str]) -> list[Choice]:
+    """Kind by kind, since a label alone does not vouch for the hardware."""
+    rest = {}
+    for kind in {choice.kind for choice in choices}:
+        tasks = [choice.task for choice in choices if choice.kind is kind]
+        rest[kind] = iter(without_stored_trials(tasks, list(filter(kind.measured, stored)), renamed))
+    return [choice._replace(task=next(rest[choice.kind])) for choice in choices]
+
+
+def one_kind_each(choices: list[Choice], seats: Mapping[Kind, int]) -> list[Choice]:
+    combinations: dict[str, list[Choice]] = defaultdict(list)
+    for choice in choices:
+        combinations[choice.combination].append(choice)
+    chosen, load = [], Counter[Kind]()
     taken: set[str] = set()
-    load = Counter[Kind]()
+    homes = {(choice.task.result.model, choice.kind) for choice in choices if choice.task.result.trials}
 
     def preference(choice: Choice) -> tuple[float, ...]:
-        kind, task, begun = choice
-        fits = estimate_memory(task.job.setup, task.job.workload, task.model, kind.hardware).fits
-        is_chosen = task.result.id in taken  # several combinations may settle to one setup
-        wait = (load[kind] + 1) / seats(kind)
-        return bool(task.unsupported), not is_chosen, -begun, fits is False, not kind.hardware.accelerator, wait
+        _, kind, task = choice
+        return (
+            bool(task.unsupported),
+            task.result.id not in taken,  # several combinations may settle to one setup
+            len(task.trials),  # fewer where a resumed sweep began
+            estimate_memory(task.job.setup, task.job.workload, task.model, kind.hardware).fits is False,
+            not kind.hardware.accelerator,
+            (task.result.model, kind) not in homes,  # a model's setups compare only on one machine
+            (load[kind] + 1) / seats[kind],
+        )
 
-    for choices in requests:
-        chosen.append(best := min(choices, key=preference))
+    for own in combinations.values():
+        chosen.append(best := min(own, key=preference))
         if best.task.result.id not in taken and not best.task.unsupported:
             taken.add(best.task.result.id)
-            load[best.kind] += best.begun < len(best.task.trials)
+            homes.add((best.task.result.model, best.kind))
+            load[best.kind] += bool(best.task.trials)
     return chosen

@@ -10,15 +10,15 @@ from msgspec.structs import replace
 
 from tokendyno.errors import TokendynoError
 from tokendyno.measure.bench import Chore, Done
-from tokendyno.measure.cluster.assignment import Choice, choices_by_request, one_kind_each
+from tokendyno.measure.cluster.assignment import all_choices, one_kind_each, resumed
 from tokendyno.measure.cluster.connection import connected
 from tokendyno.measure.cluster.dispatch import Dispatch
 from tokendyno.measure.cluster.kinds import Kind, label_kinds
 from tokendyno.measure.cluster.link import RayLink
 from tokendyno.measure.cluster.revisions import with_absolute_paths
-from tokendyno.measure.cluster.seats import Need, Seat, Seats
+from tokendyno.measure.cluster.seats import GRACE_S, Need, Seat, Seats
 from tokendyno.measure.plan import Planner, Task, distinct
-from tokendyno.measure.resume import without_stored_trials
+from tokendyno.measure.survey import Offer
 from tokendyno.measure.sweep import Sweep
 from tokendyno.records import Result
 from tokendyno.records.fields import parse_number
@@ -27,7 +27,6 @@ from tokendyno.store import Store
 
 WAIT_SETTING = "TOKENDYNO_RAY_WAIT"
 _DEFAULT_WAIT_S = 300
-_GRACE_S = 15  # a node that has not let us in by then is busy with another job
 
 
 @contextmanager
@@ -46,35 +45,26 @@ class Cluster:
         self._needs: dict[str, Need] = {}
 
     def plan(self, store: Store, *, each_machine: bool, resume: bool) -> list[Task]:
+        if "cuda" in self._sweep.axes.get("device", []) and not any(node.gpus for node in self._seats.nodes()):
+            raise TokendynoError("--device cuda needs a GPU, and no node offers Ray one. See `ray status`.")
         surveys = [seat.survey for seat in self._survey(every_node=each_machine or resume)]
+        surveyed = [pair for survey in surveys for pair in survey]
+        self._require_devices([offer for _, offer in surveyed])
         seats = Counter(kind for survey in surveys for kind in dict(survey))
         stored, renamed = store._own_runs(), store._machine_names()
         labels = label_kinds(list(seats), self._sweep.machine, stored, renamed)
-        requests = choices_by_request(surveys, labels, Planner(self._sweep))
-
-        def resumed(choices: list[Choice]) -> list[Task]:
-            tasks = {choice.task.result.id: choice.task for choice in choices}
-            if not resume:
-                return [choice.task for choice in choices]
-            for kind in seats:  # a label alone does not vouch for the hardware
-                own = [choice.task for choice in choices if choice.kind is kind]
-                rest = without_stored_trials(own, list(filter(kind.measured, stored)), renamed)
-                tasks |= {task.result.id: after for task, after in zip(own, rest, strict=True)}
-            return [tasks[choice.task.result.id] for choice in choices]
-
-        chosen = [choice for choices in requests for choice in choices]
+        choices = all_choices(surveyed, labels, Planner(self._sweep))
+        if resume:
+            choices = resumed(choices, stored, renamed)
         if not each_machine:
-            begun = {
-                choice.task.result.id: len(choice.task.trials) - len(rest.trials)
-                for choice, rest in zip(chosen, resumed(chosen), strict=True)
-            }
-            requests = [[own._replace(begun=begun[own.task.result.id]) for own in choices] for choices in requests]
-            chosen = one_kind_each(requests, seats.__getitem__)
-        by_task = {id(choice.task): choice for choice in chosen}
-        chosen = [by_task[id(task)] for task in distinct((choice.task for choice in chosen), self._sweep)]
-        tasks = resumed(chosen)
-        for choice, task in zip(chosen, tasks, strict=True):
-            self._needs[task.result.id] = Need.of(choice.kind, task.job.checkpoint, task.job.setup)
+            choices = one_kind_each(choices, seats)
+        tasks = distinct((choice.task for choice in choices), self._sweep)
+        kinds = {task.result.id: kind for _, kind, task in choices if not task.unsupported}
+        self._needs = {
+            task.result.id: Need.of(kinds[task.result.id], task.job.checkpoint, task.job.setup)
+            for task in tasks
+            if not task.unsupported
+        }
         if resume and not each_machine:
             self._mention_absent_kinds(tasks, stored, list(seats))
         return tasks
@@ -100,9 +90,9 @@ class Cluster:
                 seats.want(node, seats.surveys_whole(node), max(1, node.gpus))
             waited = time.monotonic() - started
             if not any(seat.state == "surveying" for seat in seats.held):
-                if not unknown or (surveyed and waited > max(_GRACE_S, self._patience_s * every_node)):
+                if not unknown or (surveyed and waited > max(GRACE_S, self._patience_s * every_node)):
                     break
-                if waited > _GRACE_S and not is_late:
+                if waited > GRACE_S and not is_late:
                     is_late = True
                     limit = f", for up to {self._patience_s:g} s" if surveyed else ""
                     self._say(f"Waiting for {len(unknown)} of {len(nodes)} nodes, which other jobs are using{limit}.")
@@ -110,12 +100,20 @@ class Cluster:
                 seats.release(seat)  # the other job may be waiting for it
             list(seats.wait())
         if not surveyed:
-            cause = "can run this sweep" if seats.left_out else "has CPUs. Add one with `ray start --address`"
+            cause = "can run this sweep" if seats.left_out else "offers CPUs. Add one with `ray start --address`"
             raise TokendynoError(f"No node of the cluster {cause}.")
         if unknown:
             self._say(f"Planning without {len(unknown)} busy nodes. They join in later if they are of a planned kind.")
         seats.is_planning = False
         return list(surveyed)
+
+    def _require_devices(self, offers: list[Offer]) -> None:
+        if any(node not in self._seats.abilities for node in self._seats.nodes()):
+            return  # a busy node may have it
+        for name in self._sweep.axes.get("device", []):
+            lacks = [offer.device.missing for offer in offers if offer.asked.device == name]
+            if all(lacks):
+                raise TokendynoError(f"No node can measure on --device {name}. {lacks[0]}")
 
     def _mention_absent_kinds(self, tasks: list[Task], stored: list[Result], kinds: list[Kind]) -> None:
         def work(result: Result) -> str:

@@ -25,12 +25,7 @@ def connected(given: str) -> Iterator[None]:
         raise TokendynoError(f"--ray needs Ray. {install_command('ray')}")
     if address != "auto":
         _require_listener(address)
-    if not any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"])):
-        head = "HOST:PORT" if address == "auto" else address
-        raise TokendynoError(
-            "No Ray node runs on this machine, and Ray takes work only from a node. Run this on the head, or join "
-            f"without offering anything: `ray start --address {head} --num-cpus 0 --num-gpus 0`."
-        )
+    _require_own_node(address)
     with _environment(_WHILE_JOINING):
         is_ours = _join(address)
     try:
@@ -73,6 +68,21 @@ def _require_listener(address: str) -> None:
         ) from error
 
 
+def _require_own_node(address: str) -> None:
+    """Ray finds it in the same way. A host has many names, so only the port is compared."""
+    commands = [process.info["cmdline"] or [""] for process in psutil.process_iter(["cmdline"])]
+    flags = [flag for command in commands if command[0].endswith("/raylet") for flag in command]
+    heads = [flag.partition("=")[2] for flag in flags if flag.startswith("--gcs-address=")]
+    if not heads:
+        head = "HOST:PORT" if address == "auto" else address
+        raise TokendynoError(
+            "No Ray node runs on this machine, and Ray takes work only from a node. Run this on the head, or join "
+            f"without offering anything: `ray start --address {head} --num-cpus 0 --num-gpus 0`."
+        )
+    if address != "auto" and address.rpartition(":")[2] not in [head.rpartition(":")[2] for head in heads]:
+        raise TokendynoError(f"This machine is a node of the Ray cluster at {heads[0]}, and of none at {address}.")
+
+
 def _join(address: str) -> bool:
     """False if the calling program is connected already. Its connection is then used, and left open."""
     import ray
@@ -85,7 +95,7 @@ def _join(address: str) -> bool:
         ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False)
     except Exception as error:  # Ray's refusals have no common base
         ray.shutdown()
-        cause = " ".join(str(error).split()) or "What listens there is not this machine's cluster."
+        cause = " ".join(str(error).split())
         raise TokendynoError(f"Cannot join the Ray cluster at {address}. {cause}") from error
     return True
 

@@ -1,5 +1,6 @@
 """Handing chores to seats: in order, each to its own kind of machine, and again if a node is lost."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from tokendyno.errors import TokendynoError
 from tokendyno.measure.bench import Bench, Chore, Done
 from tokendyno.measure.cluster.link import OUT_OF_MEMORY, LostError, Node
-from tokendyno.measure.cluster.seats import MOST_TRIES, Need, Seat, Seats
+from tokendyno.measure.cluster.seats import GRACE_S, MOST_TRIES, Need, Seat, Seats
 from tokendyno.measure.workers import WorkersByBackend
 
 _RESUME = "The finished trials are stored; add --resume to run the rest."
@@ -31,10 +32,11 @@ class Dispatch:
         self._losses = Counter[int]()  # by the chore's identity
         self._given_up: list[str] = []
         self._stranded_since: float | None = None
+        self._mention_wait_at = time.monotonic() + GRACE_S
 
     def run(self, starting: Callable[[Chore], None]) -> Iterator[Done]:
         while chore := next((chore for chore in self._chores if chore.task.unsupported), None):
-            self._remove(lambda other: other is chore)
+            self._remove(chore)
             yield Done(chore, Bench(WorkersByBackend()).do(chore), 0)  # which starts no worker
         while self._chores:
             waiting, nodes = self._start_what_fits(starting), self._seats.nodes()
@@ -68,7 +70,7 @@ class Dispatch:
         return waiting
 
     def _hold_what_is_needed(self, waiting: list[Chore], nodes: list[Node]) -> None:
-        """An idle seat stays while its node has work that it cannot take: it holds a card that Ray would offer again."""
+        """An idle seat stays while its node has work for another card, or Ray would offer the same card again."""
         needs = Counter(map(self._need, waiting))
         wanted = Counter[tuple[Node, bool]]()
         for node in nodes:
@@ -77,7 +79,7 @@ class Dispatch:
                     wanted[node, need.whole] += needs[need]
             elif waiting:
                 whole = self._seats.surveys_whole(node)
-                wanted[node, whole] = 1 if whole else node.gpus
+                wanted[node, whole] = node.seats(whole)
         for seat in list(self._seats.held):
             if seat.state != "busy" and not wanted[seat.node, seat.whole]:
                 self._seats.release(seat)
@@ -87,6 +89,12 @@ class Dispatch:
     def _mind_patience(self, waiting: list[Chore], nodes: list[Node]) -> None:
         needs = set(map(self._need, waiting))
         has_hope = any(not needs.isdisjoint(self._seats.abilities.get(node, ())) for node in nodes)
+        is_surveying = any(seat.state == "surveying" for seat in self._seats.held)
+        if self._running or is_surveying or not has_hope:
+            self._mention_wait_at = time.monotonic() + GRACE_S
+        elif time.monotonic() > self._mention_wait_at:
+            self._mention_wait_at = math.inf
+            self._say("Waiting for nodes that other jobs are using.")
         if self._running or has_hope:
             self._stranded_since = None
             return
@@ -94,7 +102,6 @@ class Dispatch:
         if self._stranded_since is None:
             self._stranded_since = time.monotonic()
             self._say(f"No node of the kind {machines} is left. Waiting {self._patience_s:g} s for one.")
-        is_surveying = any(seat.state == "surveying" for seat in self._seats.held)
         if time.monotonic() - self._stranded_since >= self._patience_s and not is_surveying:
             raise TokendynoError(f"No node of the kind {machines} joined in {self._patience_s:g} s. {_RESUME}")
 
@@ -103,17 +110,18 @@ class Dispatch:
         chore, started = self._running.pop(seat)
         if isinstance(answer, LostError) and str(answer) != OUT_OF_MEMORY:
             return self._lost(chore, seat, answer)
-        self._remove(lambda other: other is chore)
+        self._remove(chore)
         answer = TokendynoError(OUT_OF_MEMORY) if isinstance(answer, LostError) else answer
         yield Done(chore, answer, time.monotonic() - started, at_once)
 
     def _lost(self, chore: Chore, seat: Seat, error: LostError) -> None:
         result = chore.task.result
+        self._seats.release_spare(seat.node)  # each would be found dead in turn, at the cost of a try
         self._losses[id(chore)] += 1
         if self._losses[id(chore)] < MOST_TRIES:
             self._say(f"Lost the node at {seat.node.address} ({result.machine}). {error} Its work will run again.")
             return
-        self._remove(lambda other: other.task is chore.task)
+        self._chores[:] = [other for other in self._chores if other.task is not chore.task]
         self._given_up.append(
             f"A setup of {result.model} lost its node {MOST_TRIES} times on {result.machine}. {error}"
         )
@@ -122,5 +130,5 @@ class Dispatch:
     def _need(self, chore: Chore) -> Need:
         return self._needs[chore.task.result.id]
 
-    def _remove(self, is_over: Callable[[Chore], bool]) -> None:
-        self._chores[:] = [chore for chore in self._chores if not is_over(chore)]
+    def _remove(self, chore: Chore) -> None:
+        self._chores[:] = [other for other in self._chores if other is not chore]

@@ -67,16 +67,12 @@ def label_kinds(
     for kind in (kind for kind in kinds if kind not in labels):
         label = plain[kind]
         rivals = [other for other in kinds if plain[other] == label and _clash(kind, other)]
-        earlier = {result.hardware for result in stored if result.machine == renamed.get(label, label)}
-        # Stored results of other versions on this hardware are its history, and no rival.
-        others = [Kind(hardware) for hardware in earlier if hardware and not same_hardware(hardware, kind.hardware)]
-        if rivals := rivals + [other for other in others if _clash(kind, other)]:
-            label = "+".join((label, *_differences(kind, rivals)))
-        is_anothers = any(
-            result.machine == label and result.hardware and not same_hardware(result.hardware, kind.hardware)
-            for result in stored
-        )
-        if rivals and (is_anothers or not is_free(label, kind)):
+        if not given:
+            # Stored results of other versions on this hardware are its history, and no rival.
+            earlier = {result.hardware for result in stored if result.machine == renamed.get(label, label)}
+            rivals += [Kind(other) for other in earlier if other and not same_hardware(other, kind.hardware)]
+        label = "+".join((label, *_differences(kind, rivals)))
+        if not is_free(label, kind):
             label += f"+{digest(kind.hardware, kind.versions)[:6]}"
         labels[kind] = label
     return labels

@@ -24,6 +24,9 @@ class Node(NamedTuple):
     cpus: float
     gpus: int
 
+    def seats(self, whole: bool) -> int:
+        return 1 if whole else self.gpus
+
 
 class LostError(Exception):
     """A holder is gone, or its node is. That says nothing about the work that it was doing."""
@@ -47,7 +50,7 @@ class RayLink:
         ]
 
     def hold(self, node: Node, *, whole: bool) -> tuple[Any, Any]:
-        """The holder, and a ticket for its release of tokendyno, which is answered once the resources are free."""
+        """The holder, and a ticket for its version of tokendyno, which is answered once the resources are free."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         holder = self._holder.options(
@@ -87,10 +90,9 @@ def _holder_class() -> type:
 
     class TokendynoHolder:
         def greet(self, has_gpus: bool) -> bytes:
+            self._has_gpus = has_gpus
             try:
                 from tokendyno.version import __version__
-
-                self._has_gpus = has_gpus
             except ImportError:
                 return pickle.dumps(None)
             return pickle.dumps(__version__)

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tokendyno.errors import TokendynoError
 from tokendyno.measure.backends import engine_of
 from tokendyno.measure.checkpoints import fingerprint, local_path, locate
 from tokendyno.measure.cluster.node import SAME_PATH
@@ -33,20 +32,19 @@ class Revisions:
     """By path or Hub address: those of the files on this machine, and else the first that a node reports."""
 
     def __init__(self, sweep: Sweep) -> None:
-        here = [path for path in map(Path, (*sweep.models, *sweep.weights)) if path.is_absolute() and path.exists()]
-        self.agreed = {
-            str(path): locate(str(path), weights_needed=False).revision
-            if path.is_dir() and not engine_of(path) and not sweep.weights
-            else fingerprint(path)
-            for path in here
-        }
+        self.agreed: dict[str, str] = {}
+        for given in (*sweep.models, *sweep.weights):
+            if engine_of(Path(given)):
+                self.agreed[given] = fingerprint(Path(given))
+            elif given in sweep.models and Path(given).is_dir():
+                self.agreed[given] = locate(given, weights_needed=False).revision
 
-    def disagreement(self, offers: list[Offer]) -> TokendynoError | None:
+    def disagreement(self, offers: list[Offer]) -> str | None:
         checkpoints = {offer.checkpoint for offer in offers}
         found = {own.weights_address or own.weights or own.location: own.revision for own in checkpoints}
         for source, revision in found.items():
             if (agreed := self.agreed.get(source, revision)) != revision:
                 advice = SAME_PATH if Path(source).is_absolute() else "Update that node's Hub cache."
-                return TokendynoError(f"{source} is at revision {revision} there, and not at {agreed}. {advice}")
+                return f"{source} is at revision {revision}, not {agreed}. {advice}"
         self.agreed = self.agreed | found
         return None

@@ -19,6 +19,7 @@ from tokendyno.records.identity import digest
 from tokendyno.version import __version__
 
 MOST_TRIES = 3
+GRACE_S = 15  # a node that has not let us in by then is busy with another job
 _POLL_S = 1.0  # how soon a node that joins is seen
 
 
@@ -55,10 +56,12 @@ class Seats:
         self.held: list[Seat] = []
         self.abilities: dict[Node, set[Need]] = {}  # of the nodes that were surveyed
         self.left_out: set[Node] = set()
-        self.is_planning = True  # until then, a model that a node cannot read stops the sweep
+        self.is_planning = True  # a node that is set up wrongly stops the sweep then, and is left out later
 
     def nodes(self) -> list[Node]:
-        return [node for node in self._link.nodes() if node not in self.left_out]
+        """Those that may be of use."""
+        needs_gpu = self._sweep.axes.get("device") == ["cuda"]
+        return [node for node in self._link.nodes() if node not in self.left_out and (node.gpus or not needs_gpu)]
 
     def surveys_whole(self, node: Node) -> bool:
         """A survey takes the kind of seat that the trials are likely to, so that they inherit its imports."""
@@ -66,9 +69,9 @@ class Seats:
 
     def want(self, node: Node, whole: bool, count: int) -> None:
         """Ask for seats, as far as the node has any, until `count` of them are on their way."""
-        own = [seat for seat in self.held if (seat.node, seat.whole) == (node, whole)]
+        own = self._like(node, whole)
         coming = sum(seat.state in ("wanted", "surveying") for seat in own)
-        for _ in range(min(count - coming, (1 if whole else node.gpus) - len(own))):
+        for _ in range(min(count - coming, node.seats(whole) - len(own))):
             self.held.append(Seat(node, whole, *self._link.hold(node, whole=whole)))
 
     def give(self, seat: Seat, function: Callable[..., Any], *arguments: Any) -> None:
@@ -77,6 +80,10 @@ class Seats:
     def release(self, seat: Seat) -> None:
         self.held.remove(seat)
         self._link.release(seat.holder)
+
+    def release_spare(self, node: Node) -> None:
+        for seat in [seat for seat in self.held if seat.node == node and seat.state != "busy"]:
+            self.release(seat)
 
     def close(self) -> None:
         for seat in list(self.held):
@@ -110,11 +117,13 @@ class Seats:
             self._leave_out(seat.node, f"tokendyno does not start there. {error}")
 
     def _greeted(self, seat: Seat, version: str | None) -> None:
-        if version == __version__:
-            self._start_survey(seat)
+        advice = f"Install tokendyno {__version__} in the Python that runs Ray there."
+        if version is None:
+            self._leave_out(seat.node, f"It has no tokendyno. {advice}")
+        elif version != __version__:
+            self._refuse(seat.node, f"It has tokendyno {version}. {advice}")
         else:
-            has = f"It has tokendyno {version}" if version else "It has no tokendyno"
-            self._leave_out(seat.node, f"{has}. Install tokendyno {__version__} in the Python that runs Ray there.")
+            self._start_survey(seat)
 
     def _start_survey(self, seat: Seat) -> None:
         seat.revisions = self._revisions.agreed
@@ -122,15 +131,16 @@ class Seats:
         seat.state = "surveying"
 
     def _surveyed(self, seat: Seat, answer: list[Offer] | str | TokendynoError) -> None:
-        if isinstance(answer, list):
-            if not (disagreement := self._revisions.disagreement(answer)):
-                return self._admit(seat, answer)
-            if seat.revisions != self._revisions.agreed:  # another node named a revision in the meantime
-                return self._start_survey(seat)
-            answer = disagreement
-        if isinstance(answer, TokendynoError) and self.is_planning:
-            raise TokendynoError(f"On the node at {seat.node.address}: {answer}")
-        return self._leave_out(seat.node, str(answer))
+        if isinstance(answer, str):
+            self._leave_out(seat.node, answer)
+        elif isinstance(answer, TokendynoError):
+            self._refuse(seat.node, str(answer))
+        elif not (disagreement := self._revisions.disagreement(answer)):
+            self._admit(seat, answer)
+        elif seat.revisions != self._revisions.agreed:  # another node named a revision in the meantime
+            self._start_survey(seat)
+        else:
+            self._refuse(seat.node, disagreement)
 
     def _admit(self, seat: Seat, offers: list[Offer]) -> None:
         kinds = {}
@@ -145,11 +155,22 @@ class Seats:
             if not offer.settled.unsupported
         }
         seat.offers = {need: offer for need, offer in needs.items() if need.whole == seat.whole}
-        self.abilities.setdefault(seat.node, set()).update(needs)
-        self._failures[seat.node] = 0
+        abilities = self.abilities.get(seat.node, set()) | needs.keys()
+        known = [other for other in self._like(seat.node, seat.whole) if other.survey]
+        if len(known) == seat.node.seats(seat.whole):  # then what an earlier survey promised must not be waited for
+            offered = {need for other in known for need in other.offers}
+            abilities = {need for need in abilities if need.whole != seat.whole or need in offered}
+        self.abilities[seat.node] = abilities
+
+    def _like(self, node: Node, whole: bool) -> list[Seat]:
+        return [seat for seat in self.held if (seat.node, seat.whole) == (node, whole)]
+
+    def _refuse(self, node: Node, reason: str) -> None:
+        if self.is_planning:
+            raise TokendynoError(f"On the node at {node.address}: {reason}")
+        self._leave_out(node, reason)
 
     def _leave_out(self, node: Node, reason: str) -> None:
         self.left_out.add(node)
         self._say(f"The node at {node.address} is left out. {reason}")
-        for seat in [seat for seat in self.held if seat.node == node and seat.state != "busy"]:
-            self.release(seat)
+        self.release_spare(node)
