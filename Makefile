@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test lint
+.PHONY: setup demo docs test lint
 
 setup: $(INSTALLED)
 
@@ -16,6 +16,9 @@ demo: setup
 	$(BIN)/tokendyno run examples/demo.toml
 	@echo "The same results as a web page:"
 	@$(BIN)/tokendyno export demo/page
+
+docs: setup
+	$(BIN)/python scripts/write_reference.py
 
 lint: setup
 	$(BIN)/ruff check .

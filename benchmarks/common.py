@@ -1,5 +1,6 @@
 """What the benchmark scripts share. Run them one at a time, with nothing else on the machine."""
 
+import argparse
 import math
 import os
 import statistics
@@ -59,6 +60,14 @@ def peer_environment(name: str, *requirements: str) -> Path:
         subprocess.run([folder / "bin" / "pip", "install", "--quiet", *requirements], check=True)
         (folder / ".installed").touch()
     return folder / "bin"
+
+
+def profile_options(description: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("profile", type=Path)
+    parser.add_argument("factor", type=float, nargs="?", default=1)
+    parser.add_argument("--alone", action="store_true", help="leave the peer out, for sizes that it cannot hold")
+    return parser.parse_args()
 
 
 def describe_ratios(ratios: list[float]) -> str:

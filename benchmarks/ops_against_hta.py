@@ -3,7 +3,6 @@
 python benchmarks/ops_against_hta.py sampled_rank-0.json.gz [FACTOR] [--alone]
 """
 
-import argparse
 import gzip
 import json
 import sys
@@ -11,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from common import TOKENDYNO, peer_environment, show, timed, typical
+from common import TOKENDYNO, peer_environment, profile_options, show, timed, typical
 
 EVENTS = 385_000
 IDS = ("correlation", "External id")
@@ -53,14 +52,10 @@ def repeat(source: Path, target: Path, wanted: float) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trace", type=Path)
-    parser.add_argument("factor", type=float, nargs="?", default=1)
-    parser.add_argument("--alone", action="store_true", help="leave the peer out, for sizes that it cannot hold")
-    options = parser.parse_args()
+    options = profile_options(__doc__)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "trace.json"
-        events = repeat(options.trace, path, EVENTS * options.factor)
+        events = repeat(options.profile, path, EVENTS * options.factor)
         print(f"{events:,} events, {path.stat().st_size / 1e6:.0f} MB")
         ours = typical(TOKENDYNO, "ops", path, "--format", "json")
         show("tokendyno", ours)

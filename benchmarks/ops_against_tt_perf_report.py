@@ -3,14 +3,13 @@
 python benchmarks/ops_against_tt_perf_report.py bh_8xp150_deepseek_v3_d_p.csv [FACTOR] [--alone]
 """
 
-import argparse
 import csv
 import json
 import sys
 import tempfile
 from pathlib import Path
 
-from common import TOKENDYNO, peer_environment, show, timed, typical
+from common import TOKENDYNO, peer_environment, profile_options, show, timed, typical
 
 ROWS = 100_000
 ADVANCING = ("GLOBAL CALL COUNT", "HOST START TS", "HOST END TS", "DEVICE FW START CYCLE", "DEVICE FW END CYCLE")
@@ -44,21 +43,17 @@ def peer_total_ns(peer: Path, report: Path, folder: str) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("report", type=Path)
-    parser.add_argument("factor", type=float, nargs="?", default=1)
-    parser.add_argument("--alone", action="store_true", help="leave the peer out, for sizes that it cannot hold")
-    options = parser.parse_args()
+    options = profile_options(__doc__)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "ops_perf_results.csv"
-        copies, rows = repeat(options.report, path, ROWS * options.factor)
+        copies, rows = repeat(options.profile, path, ROWS * options.factor)
         print(f"{rows:,} rows, {path.stat().st_size / 1e6:.0f} MB")
         ours = typical(TOKENDYNO, "ops", path, "--format", "json")
         show("tokendyno", ours)
         if options.alone:
             return
         peer = peer_environment("tt-perf-report", "tt-perf-report==1.4.1") / "tt-perf-report"
-        their_total = copies * peer_total_ns(peer, options.report.resolve(), folder)
+        their_total = copies * peer_total_ns(peer, options.profile.resolve(), folder)
         theirs = timed(peer, path, "--ignore-signposts", cwd=folder)
     show("tt-perf-report", theirs)
     print(f"{theirs.seconds / ours.seconds:.1f} times as fast, in {ours.peak_mb / theirs.peak_mb:.2f} of the memory")

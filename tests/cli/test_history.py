@@ -6,7 +6,8 @@ import pytest
 from helpers import cli, cli_json, make_result, note_codes
 
 from tokendyno.analysis.history import make_history
-from tokendyno.analysis.series import find_series, outside_profiles
+from tokendyno.analysis.picking import outside_profiles
+from tokendyno.analysis.series import find_series
 from tokendyno.analysis.snapshot import Snapshot
 from tokendyno.measure.ancestry import git_ancestry
 from tokendyno.profiles.packing import pack

@@ -85,3 +85,13 @@ def test_timestamps_that_a_spreadsheet_rounded_never_give_zero_durations():
         profile_of(TRACE, row)
     profile = profile_of(f"{TRACE},DurationNs", f"{row},500")
     assert (outcome(profile), profile.calls["start_ns"].to_list()) == (([500], ["rounded_timestamps"]), [None])
+
+
+def test_in_a_folder_the_statistics_of_api_calls_are_passed_over():
+    Path("1_hip_api_stats.csv").write_text(f"{STATISTICS}\nhipMalloc,1,900,900,100\n")
+    with pytest.raises(TokendynoError, match="not of kernels"):
+        read_profile(".")
+    Path("1_kernel_stats.csv").write_text(f"{STATISTICS}\nsoftmax,1,40,40,100\n")
+    assert outcome(read_profile(".")) == ([40], [])
+    with pytest.raises(TokendynoError, match="not of kernels"):
+        read_profile("1_hip_api_stats.csv", "1_kernel_stats.csv")

@@ -39,6 +39,10 @@ class Records(NamedTuple):
     def ids(self) -> list[str]:
         return [record_id for table in self for record_id in table["id"]]
 
+    @property
+    def machines(self) -> list[str]:
+        return sorted({*self.results["machine"].unique(), *self.profiles["machine"].drop_nulls()})
+
     def matching(self, filters: Mapping[str, object], machine_names: Mapping[str, str]) -> "Records":
         """A record matches only if it has every field asked for. A result's profiles go with it."""
         filters = flattened(with_current_names(filters, machine_names))
@@ -57,6 +61,11 @@ class Records(NamedTuple):
     def _with_profiles(self, results: pl.DataFrame, scores: pl.DataFrame, profile_ids: pl.Series) -> "Records":
         wanted = pl.col("id").is_in(profile_ids.implode()) | pl.col("result_id").is_in(results["id"].implode())
         return Records(results, scores, self.profiles.filter(wanted))
+
+
+def outside_profiles(profiles: Iterable[SavedProfile], filters: Mapping[str, object]) -> pl.DataFrame:
+    """Those of no result. They have no setup or workload, so a filter on either leaves none."""
+    return _select_if_known(_table((own for own in profiles if own.result_id is None), _PROFILE_KEYS), filters)
 
 
 def ids_to_share(store: Store, filters: Mapping[str, object]) -> set[str]:

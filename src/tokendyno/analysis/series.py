@@ -1,22 +1,20 @@
 """Stored runs as series: what belongs together, and in which order."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Literal, NamedTuple
 
 import polars as pl
 
-from tokendyno.analysis.filters import select
 from tokendyno.analysis.snapshot import SAME_SETUP
 from tokendyno.analysis.table import to_rows
-from tokendyno.records import Note, SavedProfile
+from tokendyno.records import Note
 from tokendyno.records.fields import SETUP_KEYS, WORKLOAD_KEYS
 from tokendyno.records.metrics import METRICS
 from tokendyno.records.row import Row
 from tokendyno.records.wording import setup_words
 
 SERIES_KEYS = ("label", "machine", "model", *SETUP_KEYS, *WORKLOAD_KEYS, "workload")
-_PROFILE_KEYS = ("id", "label", "machine", "model", "source", "commit", "branch", "measured_at")
 _RUN_KEYS = ("id", "source", "commit", "branch", "measured_at", "versions", "model_revision", "hardware", "notes")
 _FIGURE_KEYS = tuple(key + ending for key in METRICS for ending in ("", "_low", "_high"))
 
@@ -52,17 +50,6 @@ class Found(NamedTuple):
     series: list[Series]
     single_points: int
     dirty_runs: int
-
-
-def outside_profiles(profiles: list[SavedProfile], filters: Mapping[str, object]) -> pl.DataFrame:
-    """Those of no result. They have no setup or workload, so a filter on either leaves none."""
-    rows = [
-        [getattr(saved if hasattr(saved, key) else saved.provenance, key) for key in _PROFILE_KEYS]
-        for saved in profiles
-        if saved.result_id is None
-    ]
-    table = pl.DataFrame(rows, schema=dict.fromkeys(_PROFILE_KEYS, pl.String), orient="row")
-    return select(table, filters) if set(filters) <= set(_PROFILE_KEYS) else table.clear()
 
 
 def find_series(results: pl.DataFrame, profiles: pl.DataFrame, read_ancestry: ReadAncestry) -> Found:

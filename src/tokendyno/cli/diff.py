@@ -5,12 +5,12 @@ from typer import Argument
 from tokendyno.cli import profile_flags as shared
 from tokendyno.cli.flags import Format, FormatFlag, StoreFlag
 
-Side = Annotated[str, Argument(help="A profile, a folder of ranks, or a result's or profile's id.")]
+_SIDE = "A profile, a folder of ranks, or a result's or profile's id."
 
 
 def diff(
-    before: Side,
-    after: Side,
+    before: Annotated[str, Argument(metavar="BEFORE", help=_SIDE)],
+    after: Annotated[str, Argument(metavar="AFTER", help=_SIDE)],
     *,
     by: shared.By = "name",
     between: shared.Between = None,

@@ -28,7 +28,7 @@ ServerArgument = Annotated[str, typer.Argument(metavar="URL", help="The address 
 TokenFlag = Annotated[
     str | None,
     typer.Option(
-        envvar="TOKENDYNO_TOKEN", show_envvar=False, help="Default: $TOKENDYNO_TOKEN, which others cannot see."
+        envvar="TOKENDYNO_TOKEN", show_envvar=False, help="Default: $TOKENDYNO_TOKEN, which stays out of `ps`."
     ),
 ]
 BenchmarkFlag = Annotated[
@@ -47,7 +47,10 @@ Command = Callable[..., None]
 
 def field_flags(fields: Iterable[Field], metavar: str = "LIST") -> Callable[[Command], Command]:
     """Give a command a flag for each field, and --option. It receives those given as `fields`, by key."""
-    flags = {field.key: typer.Option(field.flag, metavar=metavar, help=field.help) for field in fields}
+    flags = {
+        field.key: typer.Option(field.flag, metavar=metavar, help=field.help, autocompletion=_completer(field.key))
+        for field in fields
+    }
     flags["options"] = typer.Option("--option", metavar=f"KEY={metavar}", help="Any other setting; may be repeated.")
 
     def gather(given: dict[str, list[str]]) -> dict[str, Any]:
@@ -57,6 +60,18 @@ def field_flags(fields: Iterable[Field], metavar: str = "LIST") -> Callable[[Com
         }
 
     return _flag_group("fields", flags, gather)
+
+
+def _completer(key: str) -> Callable[[str], list[str]]:
+    def complete(incomplete: str) -> list[str]:
+        """The last item of a comma list."""
+        from tokendyno.measure.backends import BACKENDS
+
+        offered = [value for entry in BACKENDS.values() for value in entry.choices.get(key, ())]
+        start = incomplete[: incomplete.rfind(",") + 1]
+        return [start + value for value in dict.fromkeys(BACKENDS if key == "backend" else offered)]
+
+    return complete
 
 
 def _flag_group(

@@ -8,7 +8,7 @@ import msgspec
 
 from tokendyno.cli.console import say
 from tokendyno.cli.flags import Format
-from tokendyno.cli.sheets import Sheet, print_sheets
+from tokendyno.cli.sheets import Sheet, print_sheets, text_columns
 from tokendyno.records.row import Row
 
 if TYPE_CHECKING:
@@ -31,6 +31,15 @@ def print_rows(rows: list[Row], columns: list[str], form: Format, sheets: SheetM
         print_csv(pl.DataFrame({key: [_flat(row[key]) for row in rows] for key in columns}, strict=False))
     elif rows:
         print_sheets(sheets(rows), form)
+
+
+def print_fact(row: Row, form: Format, plain: str | None = None) -> None:
+    """What a command made, as one row. In place of a table it prints `plain`, which a shell can take as it is."""
+    if form != Format.table:
+        print_rows([row], list(row), form, lambda rows: [Sheet("", "", [text_columns(rows, *row)])])
+    elif plain:
+        print(plain)
+    sys.stdout.flush()
 
 
 def print_object(data: Row, rows_key: str, form: Format, sheets: Callable[[], Iterable[Sheet]]) -> None:

@@ -22,7 +22,8 @@ def history(
     """
     from tokendyno.analysis.filters import with_current_names
     from tokendyno.analysis.history import CHANGE_KEYS, make_history, parse_metrics, usual_metrics
-    from tokendyno.analysis.series import find_series, outside_profiles
+    from tokendyno.analysis.picking import outside_profiles
+    from tokendyno.analysis.series import find_series
     from tokendyno.analysis.snapshot import Snapshot
     from tokendyno.cli.formats import print_rows
     from tokendyno.cli.history_sheets import print_histories, say_what_is_missing

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Option
 
-from tokendyno.cli.flags import BenchmarkFlag, StoreFlag
+from tokendyno.cli.flags import BenchmarkFlag, Format, FormatFlag, StoreFlag
 
 
 def serve(
@@ -14,12 +14,14 @@ def serve(
     ] = None,
     benchmark: BenchmarkFlag = None,
     store: StoreFlag = None,
+    form: FormatFlag = Format.table,
 ) -> None:
     """Serve the web page and the JSON API.
 
     New results appear without a restart. Others can `pull`, and with a token from `token create` they can `push`.
     """
     from tokendyno.cli.console import say
+    from tokendyno.cli.formats import print_fact
     from tokendyno.sharing.hosts import is_loopback
     from tokendyno.store import Store
     from tokendyno.store.tokens import token_rows
@@ -36,5 +38,5 @@ def serve(
         if private and all(row["revoked_at"] for row in token_rows(source)):
             say("Warning: there is no token, so nobody can read. `tokendyno token create NAME` makes one.")
         say(f"Serving {source.path}. Ctrl-C stops it.")
-        print(address_of(listener), flush=True)
+        print_fact({"url": address_of(listener)}, form, address_of(listener))
         run(app, listener)

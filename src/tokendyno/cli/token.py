@@ -14,14 +14,17 @@ def create(
     name: Name,
     read_only: Annotated[bool, Option("--read-only", help="It may read a private server, and not push.")] = False,
     store: StoreFlag = None,
+    form: FormatFlag = Format.table,
 ) -> None:
     """Make a token, and print it once."""
     from tokendyno.cli.console import say
+    from tokendyno.cli.formats import print_fact
     from tokendyno.store import Store
     from tokendyno.store.tokens import create_token
 
     target = Store(store)
-    print(create_token(target, name, "read" if read_only else "write"))
+    made = create_token(target, name, "read" if read_only else "write")
+    print_fact({"name": name.strip(), "token": made}, form, made)
     say(f"Copy it now: {target.path} keeps only its hash. `push` and `pull` take it from $TOKENDYNO_TOKEN.")
 
 
@@ -39,11 +42,13 @@ def list_(store: StoreFlag = None, form: FormatFlag = Format.table) -> None:
 
 
 @token.command()
-def revoke(name: Name, store: StoreFlag = None) -> None:
+def revoke(name: Name, store: StoreFlag = None, form: FormatFlag = Format.table) -> None:
     """Refuse a token from now on, also on a running server."""
     from tokendyno.cli.console import say
+    from tokendyno.cli.formats import print_fact
     from tokendyno.store import Store
     from tokendyno.store.tokens import revoke_token
 
     revoke_token(Store(store)._require_existing(), name)
     say(f"Revoked {name}.")
+    print_fact({"name": name}, form)

@@ -6,13 +6,14 @@ from functools import partial
 import polars as pl
 
 from tokendyno.analysis.filters import select, with_current_names
+from tokendyno.analysis.picking import outside_profiles
 from tokendyno.analysis.table import load_table
 from tokendyno.errors import TokendynoError
 from tokendyno.gate.judging import judge_pairs, name_causes, parse_metrics
 from tokendyno.gate.report import Report
 from tokendyno.gate.subjects import Subject, profile_subjects, result_subjects
 from tokendyno.measure.host import git, git_state, same_commit
-from tokendyno.records import Note, SavedProfile
+from tokendyno.records import Note
 from tokendyno.stats.verdict import judge
 from tokendyno.store import Store
 
@@ -28,9 +29,9 @@ def check_against(
     allow_unmatched: bool = False,
 ) -> Report:
     wanted, filters = parse_metrics(metrics), with_current_names(filters or {}, store._machine_names())
-    everything = load_table(store)
-    table, profiles = select(everything, filters), _matching_profiles(store, filters)
-    stored = set(filter(None, [*everything["commit"].unique(), *(own.provenance.commit for own in store._profiles())]))
+    everything, saved = load_table(store), store._profiles()
+    table, matching = select(everything, filters), set(outside_profiles(saved, filters)["id"])
+    stored = set(filter(None, [*everything["commit"].unique(), *(own.provenance.commit for own in saved)]))
     if not (current := commit or git_state(None)[0]):
         raise TokendynoError("This is no git checkout, so say which commit is the candidate, with --commit.")
     new_commit = _stored_commit(current, stored, "the candidate")
@@ -40,7 +41,7 @@ def check_against(
 
     def subjects(at: str) -> dict[str, Subject]:
         found = result_subjects(table.filter(pl.col("commit") == at), store)
-        found += profile_subjects([saved for saved in profiles if saved.provenance.commit == at], store)
+        found += profile_subjects([own for own in saved if own.id in matching and own.provenance.commit == at], store)
         return {subject.key: subject for subject in found}
 
     old, new = subjects(old_commit), subjects(new_commit)
@@ -85,16 +86,6 @@ def _stored_commit(commit: str, stored: set[str], role: str) -> str:
     listed = ", ".join(sorted(map(_short, found or stored))[:10]) or "none"
     problem = "matches several stored commits" if found else "has nothing stored. Measure it first. Stored commits"
     raise TokendynoError(f"Commit {_short(commit)}, {role}, {problem}: {listed}.")
-
-
-def _matching_profiles(store: Store, filters: Mapping[str, object]) -> list[SavedProfile]:
-    """An outside profile has a machine and a model, and matches no filter on anything else."""
-    if filters.keys() - {"machine", "model"}:
-        return []
-    saved = store._profiles()
-    names = {key: [getattr(profile, key) for profile in saved] for key in ("id", "machine", "model")}
-    kept = set(select(pl.DataFrame(names, schema=dict.fromkeys(names, pl.String)), filters)["id"])
-    return [profile for profile in saved if profile.id in kept]
 
 
 def _described(subject: Subject) -> str:

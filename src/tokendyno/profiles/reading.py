@@ -1,7 +1,7 @@
 """Reading profiles of any known format."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +11,8 @@ import polars as pl
 
 from tokendyno.errors import TokendynoError
 from tokendyno.opener.unpack import NotTextError
-from tokendyno.profiles.source import Request, Source
+from tokendyno.plugins import outside
+from tokendyno.profiles.source import NoKernelsError, Request, Source
 from tokendyno.records import Note
 from tokendyno.records.profile import Profile
 
@@ -42,8 +43,14 @@ def read_files(paths: Sequence[Path], request: Request) -> Profile:
     files = list({file.resolve(): file for path in paths for file in profile_files(path)}.values())
     if not files:
         raise TokendynoError("Give a profile to read.")
-    parts = [_read_file(file, request) for file in files]
-    return parts[0] if len(parts) == 1 else _joined(parts, files)
+    parts = {}
+    for file in files:
+        try:
+            parts[file] = _read_file(file, request)
+        except NoKernelsError:  # a profiler leaves those in its folder, beside the kernels' own
+            if file in paths or (file == files[-1] and not parts):
+                raise
+    return next(iter(parts.values())) if len(parts) == 1 else _joined(list(parts.values()), list(parts))
 
 
 def profile_files(path: Path) -> list[Path]:
@@ -71,8 +78,12 @@ def _is_profile(file: Path) -> bool:
 
 
 def _reader(source: Source) -> Reader | None:
-    modules = (cast(Reader, import_module(f"tokendyno.profiles.readers.{name}")) for name in READERS)
-    return next((module for module in modules if module.recognises(source)), None)
+    return next((reader for reader in _every_reader() if reader.recognises(source)), None)
+
+
+def _every_reader() -> Iterator[Reader]:
+    yield from (cast(Reader, import_module(f"tokendyno.profiles.readers.{name}")) for name in READERS)
+    yield from outside("profile_formats", READERS).values()
 
 
 def _read_file(path: Path, request: Request) -> Profile:
@@ -86,7 +97,8 @@ def _read_file(path: Path, request: Request) -> Profile:
         if profile.calls.is_empty():
             raise TokendynoError(f"It is a {profile.format} profile, but holds no operator call.")
     except TokendynoError as error:
-        raise TokendynoError(f"{path}: {error}") from error
+        kind = NoKernelsError if isinstance(error, NoKernelsError) else TokendynoError
+        raise kind(f"{path}: {error}") from error
     return replace(profile, notes=tuple(dict.fromkeys((*source.notes, *profile.notes))))
 
 

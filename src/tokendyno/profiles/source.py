@@ -13,6 +13,10 @@ from tokendyno.opener.unpack import read_chunks
 from tokendyno.records import Note
 
 
+class NoKernelsError(TokendynoError):
+    """A profiler's report of something else, such as API calls."""
+
+
 class Request(NamedTuple):
     """What is wanted beyond the usual columns, which costs time to read."""
 

@@ -1,9 +1,10 @@
 """The table of formats, in the order in which they are tried."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from tokendyno.opener.document import Document
+from tokendyno.plugins import outside
 from tokendyno.readers import (
     aiperf,
     benchmark_v2,
@@ -60,3 +61,9 @@ FORMATS: dict[str, Reader] = {
     "open-llm": open_llm,
     "score-table": score_table,  # last, as it asks for the least
 }
+
+
+def every_format() -> Iterator[tuple[str, Reader]]:
+    """Other packages' come last, and are imported only when none of ours fits."""
+    yield from FORMATS.items()
+    yield from outside("formats", FORMATS).items()

@@ -11,7 +11,7 @@ from tokendyno.opener.json_records import JsonContent
 from tokendyno.opener.unpack import NotTextError
 from tokendyno.readers.drafts import UnknownFormatError
 from tokendyno.readers.finishing import Overrides, finish
-from tokendyno.readers.formats import FORMATS
+from tokendyno.readers.formats import Reader, every_format
 from tokendyno.readers.sources import Source, expand
 from tokendyno.records import AnyRecord
 
@@ -58,13 +58,11 @@ def read_each(paths: Iterable[str], overrides: Overrides) -> Iterator[FileOutcom
 
 def read_document(document: Document, overrides: Overrides) -> tuple[str, list[AnyRecord]]:
     """The format's name and the distinct records."""
-    name = next((name for name, reader in FORMATS.items() if reader.recognises(document)), None)
-    if name is None:
-        raise _why_unreadable(document)
+    name, reader = _format_of(document)
     records: dict[str, AnyRecord] = {}
     given = {"model": overrides.model, "machine": overrides.machine, "benchmark": overrides.benchmark}
     own_values: dict[str, set[object]] = {key: set() for key, value in (given | overrides.setup).items() if value}
-    for draft in FORMATS[name].read(document):
+    for draft in reader.read(document):
         for key, values in own_values.items():
             values.add(getattr(draft if key in given else getattr(draft, "setup", None), key, None))
         record = finish(draft, name, overrides)
@@ -91,6 +89,13 @@ def read_document(document: Document, overrides: Overrides) -> tuple[str, list[A
     return name, list(records.values())
 
 
+def _format_of(document: Document) -> tuple[str, Reader]:
+    for name, reader in every_format():
+        if reader.recognises(document):
+            return name, reader
+    raise _why_unreadable(document)
+
+
 def _read_source(source: Source, overrides: Overrides) -> FileOutcome:
     try:
         document = open_document(source.location)
@@ -115,4 +120,4 @@ def _why_unreadable(document: Document) -> TokendynoError:
         return UnknownFormatError(
             "It is a lighteval report, which is not read. Give its scores as a model,score table."
         )
-    return UnknownFormatError(f"It is in no known format. These are read: {', '.join(FORMATS)}.")
+    return UnknownFormatError(f"It is in no known format. These are read: {', '.join(dict(every_format()))}.")

@@ -20,6 +20,8 @@ def remove(store: Store, ids: Iterable[str], *, undo: bool = False) -> None:
 
 
 def rename(store: Store, old: str, new: str) -> None:
+    if old == new:
+        raise TokendynoError(f"The new name is the same as the old one, {old!r}.")
     with store._writing() as db:
         if tables.read_machine_names(db).get(new, old) != old:
             raise TokendynoError(

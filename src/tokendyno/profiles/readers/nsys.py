@@ -14,7 +14,7 @@ from tokendyno.profiles.readers.csv_columns import (
     sound_duration,
     sound_summaries,
 )
-from tokendyno.profiles.source import Request, Source
+from tokendyno.profiles.source import NoKernelsError, Request, Source
 from tokendyno.records.profile import Profile, make_profile
 
 # `Duration (ns)`, `Start(sec)`, or in the oldest reports a bare `Average`, which is in nanoseconds.
@@ -45,7 +45,7 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source, request: Request) -> Profile:
     if (table := _table(source, _GPU_REPORTS)) is None:
-        raise TokendynoError(
+        raise NoKernelsError(
             "This nsys report times host calls or ranges, not kernels. "
             "Make one with: nsys stats --format csv --report cuda_gpu_trace (or cuda_gpu_kern_sum)."
         )

@@ -14,7 +14,7 @@ from tokendyno.profiles.readers.csv_columns import (
     sound_duration,
     sound_summaries,
 )
-from tokendyno.profiles.source import Request, Source
+from tokendyno.profiles.source import NoKernelsError, Request, Source
 from tokendyno.records import Note
 from tokendyno.records.profile import Profile, make_profile
 
@@ -73,7 +73,7 @@ def _statistics(source: Source, table: Table, asked: dict[str, Column]) -> pl.Da
     names = rows["name"].unique().to_list()
     is_api = "KERNEL_DISPATCH" in names or (len(names) and all(map(_API_CALL.fullmatch, names)))
     if is_api or _NOT_KERNELS_FILE.search(source.path.name):
-        raise TokendynoError(
+        raise NoKernelsError(
             "These are rocprof's statistics of API calls, ranges or domains, not of kernels. "
             "Give results.stats.csv, *_kernel_stats.csv or *_kernel_trace.csv."
         )

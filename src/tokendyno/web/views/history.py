@@ -3,7 +3,8 @@
 from functools import partial
 
 from tokendyno.analysis.history import TRACKED, Track, make_history
-from tokendyno.analysis.series import Series, find_series, outside_profiles
+from tokendyno.analysis.picking import outside_profiles
+from tokendyno.analysis.series import Series, find_series
 from tokendyno.errors import TokendynoError
 from tokendyno.measure.ancestry import git_ancestry
 from tokendyno.records import Note

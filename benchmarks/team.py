@@ -1,0 +1,51 @@
+"""A team's server on loopback, for the scripts that push to one."""
+
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+from common import TOKENDYNO
+
+from tokendyno import Store
+from tokendyno.store.tokens import create_token
+
+
+class Server:
+    """It keeps its port through restarts. Commands started from here find its token in their environment."""
+
+    def __init__(self, path: Path) -> None:
+        self.store = Store(path)
+        self.token = os.environ["TOKENDYNO_TOKEN"] = create_token(self.store, "benchmark", "write")
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def start(self) -> None:
+        command = [TOKENDYNO, "serve", "--port", str(self.port), "--store", self.store.path]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
+        if not self.process.stdout.readline():
+            raise SystemExit("The server did not start.")
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+
+    def __enter__(self) -> "Server":
+        self.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.kill()
+
+    def visit(self) -> float:
+        """The seconds for the requests that the page makes before it shows its first rows."""
+        started = time.perf_counter()
+        with httpx.Client(base_url=self.url, trust_env=False, timeout=300) as client:
+            for path in ("/", "/_page/revision", "/_page/data/overview"):
+                client.get(path).raise_for_status()
+            if workloads := client.get("/_page/data/board").raise_for_status().json()["workloads"]:
+                client.get(f"/_page/data/{workloads[0]['rankings'][0]['head']}").raise_for_status()
+        return time.perf_counter() - started
