@@ -123,6 +123,12 @@ def test_the_config_gives_the_caches_size_and_the_experts(edited_model, changes,
     assert (facts.cache_values, facts.is_mixture) == (cache_values, is_mixture)
 
 
+@pytest.mark.parametrize(("awake", "modules"), [(False, ("transformers.models.llama.modeling_llama",)), (True, ())])
+def test_a_model_whose_import_wakes_cuda_is_not_imported_before_the_fork(tiny_llama, monkeypatch, awake, modules):
+    monkeypatch.setattr("torch.cuda.is_initialized", lambda: awake)
+    assert pytorch.describe_model(locate(str(tiny_llama))).modules == modules
+
+
 def test_a_text_is_tokenized_as_one_passage(tiny_llama):
     from transformers import AutoTokenizer
 

@@ -57,7 +57,6 @@ def describe_model(checkpoint: Checkpoint) -> ModelFacts:
     if len({token for passage in prompts.passages for token in passage}) < 20 or not all(prompts.passages):
         raise TokendynoError(f"{checkpoint.name} has no working tokenizer. Save the tokenizer's files beside it.")
     text_config = config.get_text_config()
-    module = type(skeleton).__module__
     return ModelFacts(
         architecture=config.model_type,
         params_b=sum(parameter.numel() for parameter in skeleton.parameters()) / 1e9,
@@ -65,7 +64,7 @@ def describe_model(checkpoint: Checkpoint) -> ModelFacts:
         encoder_decoder=bool(config.is_encoder_decoder),
         defaults=_defaults(config, skeleton),
         prompts=prompts,
-        modules=(module,) if module.startswith("transformers.") else (),
+        modules=_safe_before_fork(type(skeleton).__module__),
         cache_values=_cache_values(text_config),
         is_mixture=(_count(text_config, *_EXPERT_KEYS) or 0) > 1,
     )
@@ -73,6 +72,11 @@ def describe_model(checkpoint: Checkpoint) -> ModelFacts:
 
 def tokenize(checkpoint: Checkpoint, text: str) -> PromptSource:
     return _tokenized(checkpoint, [text])
+
+
+def _safe_before_fork(module: str) -> tuple[str, ...]:
+    """Not a model whose import woke CUDA here, as it does where torchao is installed: no fork could then use it."""
+    return (module,) if module.startswith("transformers.") and not torch.cuda.is_initialized() else ()
 
 
 def _count(config: Any, *keys: str) -> int | None:
