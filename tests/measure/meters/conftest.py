@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tokendyno.measure.meters import cpu_load, energy, quota, rapl
+from tokendyno.measure.meters import cpu_load, energy, gpu, quota, rapl
 
 
 @pytest.fixture(autouse=True)
@@ -14,8 +14,9 @@ def _no_host_counters(monkeypatch, tmp_path):
 
 @pytest.fixture
 def clock(monkeypatch):
-    """The energy meter's clock, on a machine with no other load."""
+    """The meters' clock, on a machine with no other load."""
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(energy, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(gpu, "sleep", lambda seconds: setattr(clock, "now", clock.now + seconds))
     monkeypatch.setattr(cpu_load, "read_times", lambda: cpu_load.Times(clock.now, 0, 0, 0, 2))
     return clock

@@ -143,6 +143,16 @@ def test_only_activity_before_the_model_loads_makes_the_card_busy(trial, devices
     assert codes(trial(busy=100)) == expected
 
 
+@pytest.mark.parametrize("lingers_s", [0, 0.2, 1])
+def test_the_last_trials_own_work_does_not_make_the_card_busy(trial, clock, monkeypatch, lingers_s):
+    def rates(card):
+        return SimpleNamespace(gpu=100 if clock.now < lingers_s else 0)
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetUtilizationRates", rates)
+    assert trial(seconds=2) == Reading(2900, 600, ())
+    assert clock.now - 2 == pytest.approx(lingers_s, abs=0.11)
+
+
 def test_a_card_without_an_energy_counter_gives_none_rather_than_zero(trial, devices):
     devices["GPU-bbbb"].millijoules = NOT_SUPPORTED
     assert Meters("cuda", CARD).min_window_s == 0

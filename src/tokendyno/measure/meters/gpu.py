@@ -1,6 +1,7 @@
 """One process's memory on a card, and who else is using the card, whichever the vendor."""
 
 import os
+from time import sleep
 from typing import NamedTuple, Protocol
 
 from tokendyno.measure.meters.energy import Counter
@@ -9,6 +10,7 @@ from tokendyno.measure.meters.records import MB
 from tokendyno.records import Note
 
 BUSY_PERCENT = 10  # an idle desktop stays below this
+SETTLE_STEPS, SETTLE_STEP_S = 20, 0.1  # two of NVML's longest sample periods
 EMPTY_CARD_MB = 2000  # the driver's own reserve counts as used, so an empty card does not read 0
 
 
@@ -33,7 +35,7 @@ class GpuWatch:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
         self._pid = os.getpid()
-        self._busy_before = optional(gpu.busy_percent) or 0
+        self._busy_before = _settled_busy_percent(gpu)
         self._used_before = optional(gpu.used_bytes)
         self._before = self._processes()
         self._at_start: list[Process] = []
@@ -83,3 +85,12 @@ class GpuWatch:
             return []
         advice = "Another job or a desktop may be sharing it; try a free card."
         return [Note("gpu_busy", f"{seen}, which can slow the run and add to its energy. {advice}")]
+
+
+def _settled_busy_percent(gpu: Gpu) -> int:
+    """The driver reports its last sample period, which may still hold the work of the trial before this one."""
+    for _ in range(SETTLE_STEPS):
+        if (percent := optional(gpu.busy_percent) or 0) < BUSY_PERCENT:
+            break
+        sleep(SETTLE_STEP_S)
+    return percent
