@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from tokendyno.measure.backends.contract import Backend
+from tokendyno.plugins import outside
 
 
 class BackendEntry(NamedTuple):
@@ -23,7 +24,8 @@ class BackendEntry(NamedTuple):
     def lack(self, name: str) -> str | None:
         """What to install before its module can be imported."""
         missing = [module for module in self.requires if find_spec(module) is None]
-        return f"The {name} backend needs {', '.join(missing)}. {install_command(self.extra)}" if missing else None
+        hint = f" {install_command(self.extra)}" if self.extra else ""
+        return f"The {name} backend needs {', '.join(missing)}.{hint}" if missing else None
 
 
 def install_command(extra: str) -> str:
@@ -85,6 +87,7 @@ BACKENDS = {
         takes_weights=lambda path: path.is_file() and path.suffix.lower() == ".gguf",
     ),
 }
+BACKENDS |= outside("backends", BACKENDS)
 
 
 def engine_of(weights: Path) -> str | None:
