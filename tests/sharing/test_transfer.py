@@ -12,6 +12,7 @@ from helpers import cli, cli_json, git, make_profile, make_result, make_score, s
 from msgspec.structs import replace
 
 from tokendyno import Store, TokendynoError
+from tokendyno.readers.finishing import Overrides
 from tokendyno.records import Quality, Trial
 from tokendyno.sharing import link, local, remote
 from tokendyno.sharing.link import Link
@@ -66,6 +67,25 @@ def test_later_trials_and_descriptions_follow_from_either_side(store, team, url)
         assert ({trial.id for trial in merged.trials}, merged.label) == ({"0", "here", "there"}, "named")
         assert merged.quality.tokens == 5
     assert exchange("push", store, url) == exchange("pull", store, url) == {"already_stored": 1}
+
+
+def test_flags_of_a_first_import_travel(store, team, url):
+    result = make_result()
+    team.add([result])
+    flags = Overrides.parse({"commit": "abc123"})
+    store._write([flags.described(result)], flags.described)
+    assert exchange("push", store, url) == {"updated": 1}
+    assert team.results()[0].provenance.commit == "abc123"
+
+
+def test_an_empty_filter_is_no_licence_to_send_everything(store, team, url):
+    store.add([make_result()])
+    assert "at least one value" in cli("push", url, "--machine", "", expect=2).stderr
+    assert team.results() == []
+    team.add([make_result()])
+    assert "at least one value" in cli("pull", url, "--branch", "", expect=2).stderr
+    edits.rename(store, "box", "mine")
+    assert exchange("pull", store, url, machine="mine") == {"new_results": 1}
 
 
 def test_filters_take_the_matching_results_with_their_profiles_and_scores(store, team, url):

@@ -110,6 +110,9 @@ def test_an_old_store_that_cannot_be_upgraded_is_read_through_a_copy(disk):
         db.executescript((Path(__file__).parent / "fixtures/format-1-earliest.sql").read_text(encoding="utf-8"))
     disk.shell("cp old.db disk/tokendyno.db && mount -o remount,ro disk")
     assert "pythia-70m" in disk.run("board").stdout
+    assert (
+        "12 new" in disk.run("import", Path(__file__).parents[2] / "examples/made-up/results.csv", "--dry-run").stderr
+    )
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="There is no /dev/full.")

@@ -196,3 +196,57 @@ def test_a_token_is_shown_once_stored_hashed_and_revoked_by_name(store):
     assert tokens.access_of(store, token) is None
     (row,) = cli_json("token", "list")
     assert (list(row), row["name"], bool(row["revoked_at"])) == ([*tokens.TOKEN_COLUMNS], "ci", True)
+
+
+def test_undo_takes_back_one_command_at_a_time(store, records):
+    edits.remove(store, ["raaaa1"])
+    edits.remove(store, ["raaaa2", records[2].id])
+    assert "Brought back 1 result and 1 score" in cli("remove", "--undo", "--yes").stderr
+    assert ids(store) == ["raaaa2", records[2].id]
+
+
+def test_a_commit_takes_neither_its_dirty_tree_nor_a_longer_name(store):
+    commits = ("abc1234-dirty", "abc1234", "v1.10")
+    store.add(make_result(commit=commit, id=f"r{number}") for number, commit in enumerate(commits))
+    asked = ("abc1", "ABC1234", "abc1234-dirty", "a", "v1.1")
+    assert [Records.load(store).matching({"commit": own}, {}).ids for own in asked] == [["r1"], ["r1"], ["r0"], [], []]
+    edits.remove(store, ["r1"])
+    assert Records.load(store).matching({"commit": "abc1234"}, {}).ids == []
+
+
+@pytest.mark.parametrize("filters", [{"options": {"options": "x"}}, {"machine": "none", "options": {"machine": "old"}}])
+def test_an_option_cannot_erase_a_filter(store, records, filters):
+    with pytest.raises(TokendynoError, match="filter already"):
+        Records.load(store).matching(filters, {})
+
+
+@pytest.mark.parametrize("file", ["latency.json", "all.jsonl"])
+def test_a_file_imported_under_a_machines_new_name_is_the_same_result(store, file):
+    Path("latency.json").write_bytes(
+        (Path(__file__).parents[1] / "readers/fixtures/vllm-latency/batch.json").read_bytes()
+    )
+    store.add(tokendyno.read("latency.json", machine="old", model="m"))
+    Path("all.jsonl").write_bytes(b"".join(dump_lines(store)))
+    edits.rename(store, "old", "desk")
+    assert "0 new, 1 already stored" in cli("import", file, "--machine", "desk", "--model", "m").stderr
+
+
+def test_an_old_name_is_taken_and_understood_in_any_letter_case(store, records):
+    edits.rename(store, "old", "desk")
+    assert tokendyno.compare("OLD", "new", store=store)
+    with pytest.raises(TokendynoError, match="an old name of another machine"):
+        edits.rename(store, "new", "Old")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["remove", "--machine", "\udcff"],
+        ["rename", "old", "a\nb"],
+        ["backup", "~no-such-user/x"],
+        ["backup", "x" * 300],
+    ],
+    ids=range(4),
+)
+def test_odd_arguments_get_a_message(store, records, arguments):
+    assert cli(*arguments, expect=2).stderr.startswith("Error: ")

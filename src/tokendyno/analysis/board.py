@@ -51,7 +51,7 @@ def candidates(
         memory_mb=pl.coalesce(memory.values()),
         memory_kind=pl.coalesce(pl.when(value.is_not_null()).then(pl.lit(kind)) for kind, value in memory.items()),
     )
-    return _with_cost(table, {snapshot.machine_names.get(name, name): price for name, price in (prices or {}).items()})
+    return _with_cost(table, {snapshot.current_name(name): price for name, price in (prices or {}).items()})
 
 
 def rank(table: pl.DataFrame, sort: object = None) -> pl.DataFrame:

@@ -23,7 +23,7 @@ def make_comparison(
 ) -> pl.DataFrame:
     """Result rows with `scenario`, `side`, and their ratios to the first side, scenario by scenario."""
     if by == "machine":
-        sides = [snapshot.machine_names.get(side, side) for side in sides]
+        sides = [snapshot.current_name(side) for side in sides]
     table = _sides(snapshot.results, sides, by)
     _require_shared_workload(table, sides)
     collapsed = _collapsed_fields(table, best_of)

@@ -80,6 +80,8 @@ def flattened(filters: Mapping[str, object]) -> dict[str, object]:
     options = filters.get("options") or {}
     if not isinstance(options, Mapping):
         raise TokendynoError(f"options takes keys with values, not {options!r}.")
+    if twice := [key for key in options if filters.get(key) is not None]:
+        raise TokendynoError(f"--option cannot give {twice[0]}, which is a filter already.")
     return {key: given for key, given in {**filters, **options}.items() if key != "options" and given is not None}
 
 
@@ -93,6 +95,7 @@ def _condition(table: pl.DataFrame, key: str, given: object) -> pl.Expr:
     if key in ("commit", "id"):
         # A dirty tree is other code than its commit, so it answers only where the commit itself has no run.
         clean = ~column.str.ends_with("-dirty")
-        starts = [column.str.starts_with(text) for text in texts]
+        # And v1.1 is not short for v1.10.
+        starts = [(column == text) | (column.str.starts_with(text) & ~(column == text).any()) for text in texts]
         return pl.any_horizontal(start & (clean | ~(start & clean).any()) for start in starts)
     return column.is_in(texts)

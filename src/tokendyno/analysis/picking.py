@@ -10,6 +10,7 @@ from tokendyno.analysis.scores import load_scores, with_model_facts
 from tokendyno.analysis.table import load_table
 from tokendyno.errors import TokendynoError
 from tokendyno.records import SavedProfile, Score
+from tokendyno.records.fields import split_list
 from tokendyno.store import Store, tables
 
 _SHORTEST_ID = 4
@@ -46,6 +47,8 @@ class Records(NamedTuple):
     def matching(self, filters: Mapping[str, object], machine_names: Mapping[str, str]) -> "Records":
         """A record matches only if it has every field asked for. A result's profiles go with it."""
         filters = flattened(with_current_names(filters, machine_names))
+        if "commit" in filters:
+            return self._at(split_list("--commit", filters.pop("commit")), filters)
         results = self.results.clear() if "benchmark" in filters else select(self.results, filters)
         outside = _select_if_known(self.profiles.filter(pl.col("result_id").is_null()), filters)
         return self._with_profiles(results, _select_if_known(self.scores, filters), outside["id"])
@@ -57,6 +60,15 @@ class Records(NamedTuple):
         ids = pl.Series([start if start in whole else _only_id(start, every) for start in starts], dtype=pl.String)
         is_named = pl.col("id").is_in(ids.implode())
         return self._with_profiles(self.results.filter(is_named), self.scores.filter(is_named), ids)
+
+    def _at(self, commits: Sequence[object], filters: Mapping[str, object]) -> "Records":
+        """Stricter than a view, which falls back on the nearest: a repeated `remove` must not find something else."""
+        stored = pl.col("commit").str.to_lowercase()
+        texts = [str(commit).lower() for commit in commits]
+        starts = [stored.str.starts_with(text) for text in texts if len(text) >= _SHORTEST_ID]
+        is_at = stored.is_in(texts) | (stored.str.contains("^[0-9a-f]{7,}$") & pl.any_horizontal(False, *starts))
+        profiles = self.profiles.filter(is_at | pl.col("result_id").is_not_null())
+        return Records(self.results.filter(is_at), self.scores.clear(), profiles).matching(filters, {})
 
     def _with_profiles(self, results: pl.DataFrame, scores: pl.DataFrame, profile_ids: pl.Series) -> "Records":
         wanted = pl.col("id").is_in(profile_ids.implode()) | pl.col("result_id").is_in(results["id"].implode())

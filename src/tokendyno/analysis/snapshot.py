@@ -24,6 +24,11 @@ class Snapshot(NamedTuple):
         scores = load_scores(store)
         return cls(with_model_facts(load_table(store), scores), scores, as_store(store)._machine_names())
 
+    def current_name(self, machine: str) -> str:
+        """For an old name, in any letter case."""
+        current = next((new for old, new in self.machine_names.items() if old.lower() == machine.lower()), machine)
+        return machine if current != machine and machine in self.results["machine"] else current
+
     def narrowed(self, filters: Mapping[str, object]) -> "Snapshot":
         return self._replace(results=select(self.results, with_current_names(filters, self.machine_names)))
 

@@ -65,9 +65,11 @@ def main() -> None:
     except TokendynoError as error:
         _fail(str(error))
     except OSError as error:
-        if error.errno not in _DISK_ERRORS:
+        if not error.filename and error.errno not in _DISK_ERRORS:
             raise
-        _fail(f"Cannot write {error.filename or 'the output'}: {error.strerror}.")
+        _fail(f"{f'Cannot use {error.filename}' if error.filename else 'Cannot write the output'}: {error.strerror}.")
+    except UnicodeEncodeError as error:
+        _fail(f"{error.object[:80]!a} cannot be written as {error.encoding}. Check the arguments, and the locale.")
     finally:
         gc.freeze()  # spares the interpreter's last collection, which walks everything that was imported
 

@@ -17,8 +17,9 @@ def backup(
     from tokendyno.cli.formats import print_fact
     from tokendyno.store import Store
     from tokendyno.store.backup import back_up
+    from tokendyno.store.store import with_home
 
-    source, target = Store(store)._require_existing(), file.expanduser()
+    source, target = Store(store)._require_existing(), with_home(file)
     back_up(source, target, overwrite=overwrite)
     size_mb = target.stat().st_size / 1e6
     say(f"Copied {source.path} to {target} ({size_mb:,.1f} MB), and checked the copy.")

@@ -26,7 +26,7 @@ def compare(
     from tokendyno.cli.output import load_snapshot, print_table
 
     snapshot = load_snapshot(store, fields)
-    first = snapshot.machine_names.get(sides[0], sides[0]) if by == "machine" else sides[0]
+    first = snapshot.current_name(sides[0]) if by == "machine" else sides[0]
     table = make_comparison(snapshot, sides, by=by, common=common, best_of=best_of)
     if not table["scenario"].is_duplicated().any():
         say(

@@ -20,6 +20,8 @@ def warn_of(file: ImportedFile) -> None:
         say(f"Warning: {name}: {warning}")
     if len(warnings) > _WARNINGS_SHOWN:
         say(f"Warning: {name}: and {len(warnings) - _WARNINGS_SHOWN} more.")
+    if count := file.tally.other_precision:
+        say(f"Warning: {name}: {count} of its scores are already stored with another precision, which stays.")
     if file.outcome.error and not file.outcome.passed_over:
         say(f"Error: {name}: {file.outcome.error}")
 

@@ -40,4 +40,5 @@ def _narrow(table: pl.DataFrame) -> pl.DataFrame:
 
 def _sheets(rows: list[Row]) -> list[Sheet]:
     short = [row | {"id": row["id"][:9], "measured": row["measured_at"] and row["measured_at"][:10]} for row in rows]
-    return [Sheet("", "", [text_columns(short, *_KEYS[:6], "measured", optional_from=5)])]
+    short = [row | {"commit": row["commit"] and row["commit"][:10] + row["commit"][40:]} for row in short]
+    return [Sheet("", "", [text_columns(short, *_KEYS[:5], "commit", "measured", "source", optional_from=5)])]

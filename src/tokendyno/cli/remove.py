@@ -23,7 +23,7 @@ def remove(
     fields: dict[str, Any],
     yes: Annotated[bool, Option("--yes", help="Do not ask first. Scripts need this.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show what would go; remove nothing.")] = False,
-    undo: Annotated[bool, Option("--undo", help="Bring removed records back; with no id or filter, all.")] = False,
+    undo: Annotated[bool, Option("--undo", help="Bring back the last removed, or these ids or filters.")] = False,
     store: StoreFlag = None,
     form: FormatFlag = Format.table,
 ) -> None:
@@ -40,6 +40,8 @@ def remove(
         raise TokendynoError("Say what to remove: ids, or filters such as --machine NAME.")
     target = Store(store)._require_existing()
     chosen = candidates = Records.load(target, removed=undo)
+    if not (ids or fields):
+        chosen = chosen.named(edits.removed_last(target, chosen.ids))
     if ids:
         chosen = chosen.named(ids)
     if fields:
@@ -52,10 +54,10 @@ def remove(
         say(f"No {'removed' if undo else 'stored'} record matches, so there is nothing to {verb}.")
     elif dry_run:
         say(f"Would {verb} {counted(chosen)}.")
-    elif not yes and not sys.stdin.isatty():
+    elif not yes and not (sys.stdin and sys.stdin.isatty()):
         raise TokendynoError(f"Nothing has changed. To {verb} {counted(chosen)}, add --yes.")
     elif yes or confirm(f"{verb.capitalize()} {counted(chosen)}?", err=True):
         edits.remove(target, chosen.ids, undo=undo)
-        say(f"{done} {counted(chosen)}." + " The same command with --undo brings them back." * (not undo))
+        say(f"{done} {counted(chosen)}." + " `tokendyno remove --undo` takes that back." * (not undo))
     else:
         say("Nothing has changed.")

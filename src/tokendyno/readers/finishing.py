@@ -1,7 +1,7 @@
 """From a reader's draft to a record. Flags win, then the file's content, then its path."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -29,12 +29,14 @@ class Overrides(NamedTuple):
     options: dict[str, str] = {}
     workload: dict[str, Any] = {}
     provenance: dict[str, str] = {}
+    # A result's id, from its machine and the way to make one. A store may hold it under the machine's other name.
+    choose_id: Callable[[str, Callable[[str], str]], str] = lambda machine, id_on: id_on(machine)
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Overrides":
         given = {key: value for key, value in given.items() if value is not None}
         options = {str(key): str(value) for key, value in dict(given.pop("options", {})).items()}
-        names = {key: str(given.pop(key)).strip() for key in _NAMES if key in given}
+        names: dict[str, Any] = {key: str(given.pop(key)).strip() for key in _NAMES if key in given}
         for key, value in names.items():
             if not value:
                 raise TokendynoError(f"--{key} needs a name.")
@@ -75,13 +77,18 @@ def finish(draft: Draft | ScoreDraft | AnyRecord, source: str, overrides: Overri
         return draft
     # One of our own records keeps its id, unless a flag makes it another machine's or model's.
     names = {"model": model_name(overrides.model) if overrides.model else draft.model}
-    if isinstance(draft, Result):
-        draft, names["machine"] = overrides.described(draft), overrides.machine or draft.machine
-    else:
+    if isinstance(draft, Score):
         names["benchmark"] = overrides.benchmark or draft.benchmark
-    if all(getattr(draft, key) == name for key, name in names.items()):
-        return draft
-    return replace(draft, **names, id=imported_id(draft.id[0], "renamed", draft.id, *sorted(names.items())))
+        return replace(draft, **names, id=_id_as(draft, names))
+    machine = overrides.machine or draft.machine
+    own_id = overrides.choose_id(machine, lambda name: _id_as(draft, names | {"machine": name}))
+    return replace(overrides.described(draft), **names, machine=machine, id=own_id)
+
+
+def _id_as(record: Result | Score, names: dict[str, str]) -> str:
+    if all(getattr(record, key) == name for key, name in names.items()):
+        return record.id
+    return imported_id(record.id[0], "renamed", record.id, *sorted(names.items()))
 
 
 def _result(draft: Draft, source: str, overrides: Overrides) -> Result:
@@ -102,7 +109,7 @@ def _result(draft: Draft, source: str, overrides: Overrides) -> Result:
         notes=tuple(draft.notes),
     )
     return Result(
-        imported_id("r", source, draft.identity, machine, model.lower()),
+        overrides.choose_id(machine, lambda name: imported_id("r", source, draft.identity, name, model.lower())),
         machine,
         model,
         _canonical_setup(draft.setup),

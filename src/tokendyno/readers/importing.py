@@ -1,6 +1,7 @@
 """Reading files into a store, each in a transaction of its own."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from tokendyno.readers.finishing import Overrides
@@ -17,6 +18,8 @@ class ImportedFile(NamedTuple):
 def import_each(paths: Iterable[str], overrides: Overrides, store: Store, *, dry_run: bool) -> Iterator[ImportedFile]:
     seen: set[str] = set()  # the files of one run folder all give its one result
     amend = overrides.described if overrides.describes_results else None
+    if names := store._machine_names():
+        overrides = overrides._replace(choose_id=partial(_stored_id, names, store._result_ids()))
     for outcome in read_each(paths, overrides):
         # A dump and a later one may hold different trials of one result.
         records = [record for record in outcome.records if record.id not in seen or outcome.format == "tokendyno-dump"]
@@ -28,3 +31,10 @@ def import_each(paths: Iterable[str], overrides: Overrides, store: Store, *, dry
         except InvalidRecordError as error:
             outcome = outcome._replace(error=str(error))
         yield ImportedFile(outcome._replace(records=[]), tally)
+
+
+def _stored_id(names: dict[str, str], stored: set[str], machine: str, id_on: Callable[[str], str]) -> str:
+    """An id holds the machine's name, so a file imported again after a renaming would otherwise count twice."""
+    current = names.get(machine, machine)
+    ids = [id_on(name) for name in (machine, current, *(old for old, new in names.items() if new == current))]
+    return next((own for own in ids if own in stored), ids[0])

@@ -134,6 +134,7 @@ class Result(Record, frozen=True):
     hardware: Hardware | None = None
     quality: Quality | None = None
     amended_ms: Count | None = None  # when it was last described anew; between stores, the later description wins
+    judged_ms: Count | None = None  # the same, for its quality
 
     def row(self) -> dict[str, Any]:
         """The flat row that `tokendyno results --format json` prints, with headline values and notes."""

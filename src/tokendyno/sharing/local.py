@@ -7,6 +7,7 @@ import msgspec
 
 from tokendyno.errors import TokendynoError
 from tokendyno.records import AnyRecord, Result, SavedProfile
+from tokendyno.records.identity import digest
 from tokendyno.sharing.protocol import (
     BATCH_BYTES,
     MAX_ID_CHARACTERS,
@@ -24,9 +25,8 @@ from tokendyno.store.dump import DUMP_VERSION
 from tokendyno.store.store import with_current_name
 from tokendyno.store.tables import AMONG, HEADER, STANDING, as_list
 
-_GROWTH = (
-    f"(SELECT json_group_array(id) FROM trials WHERE result_seq = results.seq), json_extract({HEADER}, '$.amended_ms')"
-)
+_TRIALS = "(SELECT json_group_array(id) FROM trials WHERE result_seq = results.seq)"
+_DESCRIPTION = f"json_remove({HEADER}, '$.machine')"  # which two stores may name differently
 
 
 class LocalPeer:
@@ -38,7 +38,7 @@ class LocalPeer:
 
     def manifest(self, table: Table, after: int, filters: Mapping[str, object]) -> Manifest:
         condition, parameters = f"seq > ? AND {STANDING[table]}", list[object]([after])
-        if table in PUSHED and any(filters.values()):
+        if table in PUSHED and any(given != {} for given in filters.values()):  # `options` may be there, and empty
             # The plus keeps SQLite on the order stored, from which it can stop after a page.
             condition, parameters = f"{condition} AND +id {AMONG}", [after, self._matching(filters)]
         with self._store._reading() as db:
@@ -92,13 +92,14 @@ class LocalPeer:
 
 
 def _entries(db: sqlite3.Connection, table: Table, condition: str, *parameters: object) -> dict[int, Entry]:
-    growth = _GROWTH if table == "results" else "'[]', NULL"
-    rows = db.execute(f"SELECT seq, id, {growth} FROM {table} WHERE {condition}", parameters)
-    return {seq: Entry(own_id, msgspec.json.decode(trials), amended_ms) for seq, own_id, trials, amended_ms in rows}
+    state = f"{_TRIALS}, {_DESCRIPTION}" if table == "results" else "'[]', NULL"
+    rows = db.execute(f"SELECT seq, id, {state} FROM {table} WHERE {condition}", parameters)
+    return {seq: Entry(own, msgspec.json.decode(trials), text and digest(text)) for seq, own, trials, text in rows}
 
 
 def _adds_to(offered: Entry, held: Entry | None) -> bool:
-    return not held or not {*offered.trials} <= {*held.trials} or (offered.amended_ms or 0) > (held.amended_ms or 0)
+    """Perhaps: where the descriptions differ, the store decides which is the later."""
+    return not held or not {*offered.trials} <= {*held.trials} or offered.digest != held.digest
 
 
 def _batch(table: Table, records: Iterable[AnyRecord]) -> Batch:

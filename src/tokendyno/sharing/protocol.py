@@ -28,11 +28,11 @@ BATCH_BYTES = 900_000  # under the 1 MB that nginx lets through by default
 
 
 class Entry(Struct, omit_defaults=True):
-    """A record's id; for a result, also what tells whether it has grown."""
+    """A record's id; for a result, also what tells whether it has changed: its trials, and a hash of the rest."""
 
     id: str
     trials: list[str] = []
-    amended_ms: Count | None = None
+    digest: str | None = None
 
 
 class Manifest(Struct):

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -12,9 +12,8 @@ from tokendyno.errors import TokendynoError
 from tokendyno.records import AnyRecord, Record, Removal, Renaming, Result, SavedProfile, Score, Trial
 from tokendyno.records.edits import moment_after
 from tokendyno.store import row_cache
-from tokendyno.store.tables import is_removed, read_results
-
-Amend = Callable[[Result], Result]
+from tokendyno.store.merging import Amend, amended, merged
+from tokendyno.store.tables import is_removed, read_results, read_scores
 
 _encode = msgspec.json.Encoder().encode
 
@@ -33,6 +32,7 @@ class Tally:
     updated: int = 0  # results that gained trials or a new description
     already_stored: int = 0
     still_removed: int = 0  # records that arrived, and stay hidden by their tombstones
+    other_precision: int = 0  # scores that arrived with a precision which the stored ones lack, and cannot take
     removals: int = 0
     renamings: int = 0
     noted: int = 0  # of the new records
@@ -90,6 +90,7 @@ def add_score(db: sqlite3.Connection, score: Score, tally: Tally) -> None:
         tally.count_notes([note.code for note in score.notes])
     else:
         tally.already_stored += 1
+        tally.other_precision += score.precision not in (None, next(read_scores(db, "id = ?", score.id)).precision)
 
 
 def add_profile(db: sqlite3.Connection, profile: SavedProfile, tally: Tally) -> None:
@@ -103,10 +104,11 @@ def add_profile(db: sqlite3.Connection, profile: SavedProfile, tally: Tally) -> 
 
 
 def add_result(db: sqlite3.Connection, result: Result, tally: Tally, amend: Amend | None = None) -> None:
-    """`amend` describes the result anew if it is already stored."""
+    """`amend` is what the user says of it now, which also applies if it is already stored."""
     if not result.trials:
         raise InvalidRecordError(f"Result {result.id} has no trial, so there is nothing to store.")
-    inserted = db.execute("INSERT OR IGNORE INTO results (id, body) VALUES (?, ?)", (result.id, _header(result)))
+    first = replace(result, amended_ms=moment_after(result.amended_ms)) if amend else result
+    inserted = db.execute("INSERT OR IGNORE INTO results (id, body) VALUES (?, ?)", (result.id, _header(first)))
     if inserted.rowcount and inserted.lastrowid:
         _add_trials(db, inserted.lastrowid, result.trials)
         tally.new_results += 1
@@ -114,23 +116,13 @@ def add_result(db: sqlite3.Connection, result: Result, tally: Tally, amend: Amen
         return
 
     seq, stored = next(read_results(db, "results.id = ?", result.id))
-    # A flat row only stands in for real trials: it never joins them, and it yields to them.
-    known = {trial.id for trial in stored.trials}
-    arrivals = tuple(trial for trial in result.trials if trial.id not in known and trial.stands_for is None)
-    is_later = (result.amended_ms or 0) > (stored.amended_ms or 0)
-    described = result if is_later or (arrivals and stored.trials[-1].stands_for is not None) else stored
-    # Only a renaming changes the machine: the sender may know it by a name that means nothing here.
-    quality = described.quality or stored.quality or result.quality
-    described = replace(described, machine=stored.machine, quality=quality)
-    if amend and (amended := amend(described)) != described:
-        described = replace(amended, amended_ms=moment_after(max(stored.amended_ms or 0, result.amended_ms or 0)))
-    current = replace(described, trials=stored.trials + arrivals)
+    current = amended(merged(stored, result), amend) if amend else merged(stored, result)
     if current == stored:
         tally.already_stored += 1
         return
     if _header(current) != _header(stored):
         db.execute("INSERT INTO amendments (result_seq, body) VALUES (?, ?)", (seq, _header(current)))
-    _add_trials(db, seq, arrivals)
+    _add_trials(db, seq, current.trials[len(stored.trials) :])
     row_cache.put(db, seq, current)
     tally.updated += 1
 

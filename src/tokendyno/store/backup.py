@@ -47,7 +47,7 @@ def _copy(source: Path, draft: Path, target: Path) -> None:
                 db.backup(copy)
                 (verdict,) = copy.execute("PRAGMA integrity_check(1)").fetchone()
         except sqlite3.OperationalError as error:
-            raise TokendynoError(f"Cannot write the backup {target}: {error}.") from error
+            raise TokendynoError(f"Cannot write the backup {target}: {error}. Is its disk full?") from error
         if verdict != "ok":
             raise TokendynoError(f"{source} is damaged, so no backup was made: {verdict}. Restore an earlier one.")
 

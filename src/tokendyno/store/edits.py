@@ -19,11 +19,22 @@ def remove(store: Store, ids: Iterable[str], *, undo: bool = False) -> None:
             add_removal(db, removal, Tally())
 
 
+def removed_last(store: Store, ids: Iterable[str]) -> list[str]:
+    """Those of these removed records that went most recently, in one command."""
+    with store._reading() as db:
+        moments = {own.record_id: own.at_ms for own in sorted(tables.read_removals(db), key=lambda own: own.at_ms)}
+    moments = {own: moments[own] for own in ids if own in moments}
+    latest = max(moments.values(), default=None)
+    return [own for own, at_ms in moments.items() if at_ms == latest]
+
+
 def rename(store: Store, old: str, new: str) -> None:
+    if not new.isprintable():
+        raise TokendynoError(f"A machine's name holds only printable characters, unlike {new!r}.")
     if old == new:
         raise TokendynoError(f"The new name is the same as the old one, {old!r}.")
     with store._writing() as db:
-        if tables.read_machine_names(db).get(new, old) != old:
+        if any(alias.lower() == new.lower() and now != old for alias, now in tables.read_machine_names(db).items()):
             raise TokendynoError(
                 f"{new!r} is an old name of another machine, whose results still carry it. "
                 "Choose another name, or first free this one with `tokendyno rename --undo`."

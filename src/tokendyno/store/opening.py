@@ -1,8 +1,9 @@
 """A store with its format and its cached rows up to date, even where it cannot be written to."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -35,8 +36,17 @@ def open_to_read(path: Path) -> Iterator[sqlite3.Connection]:
                 raise
             db = stack.enter_context(connect_untouched(path))
             if pending_migrations(db, path) or not row_cache.is_current(db):
-                db = stack.enter_context(open_to_write(Path(_temporary_copy(path, *file_state(path)).name, _COPY)))
+                db = stack.enter_context(_open_copy(path))
         yield db
+
+
+def open_to_try(path: Path) -> AbstractContextManager[sqlite3.Connection]:
+    """For writes that will be rolled back."""
+    return _open_copy(path) if path.is_file() and not os.access(path, os.W_OK) else open_to_read(path)
+
+
+def _open_copy(path: Path) -> AbstractContextManager[sqlite3.Connection]:
+    return open_to_write(Path(_temporary_copy(path, *file_state(path)).name, _COPY))
 
 
 @lru_cache(maxsize=1)  # a command opens its store many times, and should bring the copy up to date once

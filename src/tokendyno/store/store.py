@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from tokendyno.errors import TokendynoError
 from tokendyno.records import AnyRecord, Result, SavedProfile, Score
 from tokendyno.store import tables
-from tokendyno.store.adding import Amend, Tally, add_records
+from tokendyno.store.adding import Tally, add_records
 from tokendyno.store.connection import transaction
-from tokendyno.store.opening import open_to_read, open_to_write
+from tokendyno.store.merging import Amend
+from tokendyno.store.opening import open_to_read, open_to_try, open_to_write
 from tokendyno.store.tables import STANDING
 
 Named = TypeVar("Named", bound=Result | SavedProfile)
@@ -29,7 +30,7 @@ class Store:
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.path = Path(path or os.environ.get("TOKENDYNO_STORE") or "tokendyno.db").expanduser().absolute()
+        self.path = with_home(path or os.environ.get("TOKENDYNO_STORE") or "tokendyno.db").absolute()
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r})"
@@ -58,7 +59,7 @@ class Store:
     # What follows is for the package's own use, and is no part of the public API.
 
     def _write(self, records: Iterable[AnyRecord], amend: Amend | None = None, *, dry_run: bool = False) -> Tally:
-        with self._reading() if dry_run else open_to_write(self.path) as db, transaction(db):
+        with (open_to_try if dry_run else open_to_write)(self.path) as db, transaction(db):
             tally = add_records(db, records, amend)
             if dry_run:
                 db.rollback()
@@ -74,6 +75,11 @@ class Store:
         """The current name of each renamed machine, by its old one."""
         with self._reading() as db:
             return tables.read_machine_names(db)
+
+    def _result_ids(self) -> set[str]:
+        """Removed ones included."""
+        with self._reading() as db:
+            return {own for (own,) in db.execute("SELECT id FROM results UNION ALL SELECT record_id FROM removals")}
 
     def _profiles(self) -> list[SavedProfile]:
         """Without their tables."""
@@ -112,6 +118,13 @@ class Store:
     def _writing(self) -> Iterator[sqlite3.Connection]:
         with open_to_write(self.path) as db, transaction(db):
             yield db
+
+
+def with_home(path: str | os.PathLike[str]) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise TokendynoError(f"{path} starts with the home folder of an unknown user.") from None
 
 
 def with_current_name(record: Named, names: dict[str, str]) -> Named:

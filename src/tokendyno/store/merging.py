@@ -1,0 +1,47 @@
+"""Two accounts of one result as one. Stores that have seen the same accounts agree, in whatever order they came."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from tokendyno.records import Result
+from tokendyno.records.edits import moment_after
+
+Amend = Callable[[Result], Result]
+
+
+def merged(stored: Result, arrived: Result) -> Result:
+    """All trials, the later description and the later quality. A flat row only stands in for real trials."""
+    known = {trial.id for trial in stored.trials}
+    trials = stored.trials + tuple(own for own in arrived.trials if own.id not in known and own.stands_for is None)
+    both = (stored, arrived)  # of equals, `max` takes the first
+    later = max(both, key=lambda own: (own.amended_ms or 0, _is_real(own)))
+    fuller = max(both, key=lambda own: (_is_real(own), own.amended_ms or 0))
+    judged = max(
+        both, key=lambda own: (bool(own.quality and own.quality.tokens), own.judged_ms or 0, bool(own.quality))
+    )
+    return replace(
+        fuller,
+        machine=stored.machine,  # only a renaming changes it: the sender's name may mean nothing here
+        trials=trials,
+        setup=later.setup,
+        workload=later.workload,
+        provenance=replace(fuller.provenance, commit=later.provenance.commit, branch=later.provenance.branch),
+        amended_ms=later.amended_ms,
+        quality=judged.quality,
+        judged_ms=judged.judged_ms,
+    )
+
+
+def amended(result: Result, amend: Amend) -> Result:
+    """With the time of what changed."""
+    new = amend(result)
+    if replace(new, quality=result.quality) != result:
+        new = replace(new, amended_ms=moment_after(result.amended_ms))
+    if new.quality != result.quality:
+        new = replace(new, judged_ms=moment_after(result.judged_ms))
+    return new
+
+
+def _is_real(result: Result) -> bool:
+    return result.trials[-1].stands_for is None
