@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 UNSHARE = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
-HOST = "127.0.0.2"  # Ray would swap 127.0.0.1 for the address that faces outward
+HOST = "127.0.0.2"  # the head's; Ray would swap 127.0.0.1 for the address that faces outward
 ADDRESS = f"{HOST}:6379"
 # `ray start`. To join a node it must believe in clusters, and would then seek its address by the route to a public one.
 RAY_START = f"""
@@ -115,7 +115,7 @@ class RayCluster:
     def _start_ray(self, flags, **environment):
         number = next(self._numbers)
         first_port = 20000 + 1000 * number  # nodes on one host must not pick the same ports
-        flags = [*flags, f"--node-ip-address={HOST}", "--object-store-memory=80000000"]
+        flags = [*flags, f"--node-ip-address=127.0.0.{2 + number}", "--object-store-memory=80000000"]
         flags += [f"--min-worker-port={first_port}", f"--max-worker-port={first_port + 900}"]
         flags += [f"--dashboard-agent-listen-port={first_port + 901}", "--disable-usage-stats", "--block"]
         flags += [f"--temp-dir={self.folder / str(number)}"]  # nor the same names for their sockets

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -139,7 +140,7 @@ print(json.dumps([*said, refusal("tiny.gguf")]))
 def test_what_a_node_lacks_stops_the_sweep_before_it_starts(cluster, gguf, store):
     shutil.copy(gguf, "tiny.gguf")
     file, device, address, version = json.loads(python(cluster, REFUSALS))
-    assert file.startswith("On the node at 127.0.0.2: /proc/self/cwd/tiny.gguf does not exist.")
+    assert re.match(r"On the node at 127.0.0.\d: /proc/self/cwd/tiny.gguf does not exist", file)
     assert device.startswith("--device cuda needs a GPU")
     assert address.startswith(f"This machine is a node of the Ray cluster at {ADDRESS}")
     assert "Install tokendyno 0.0.1" in version

@@ -9,11 +9,9 @@ from msgspec.structs import replace
 
 from tokendyno.errors import TokendynoError
 from tokendyno.measure.bench import Bench, Chore, Done
-from tokendyno.measure.cluster.link import OUT_OF_MEMORY, LostError, Node
+from tokendyno.measure.cluster.link import OUT_OF_MEMORY, RESUME, LostError, Node
 from tokendyno.measure.cluster.seats import GRACE_S, MOST_TRIES, Need, Seat, Seats
 from tokendyno.measure.workers import WorkersByBackend
-
-_RESUME = "The finished trials are stored; add --resume to run the rest."
 
 
 class Dispatch:
@@ -45,7 +43,7 @@ class Dispatch:
             for seat, answer in self._seats.wait():
                 yield from self._ended(seat, answer)
         if self._given_up:
-            raise TokendynoError(f"{' '.join(self._given_up)} {_RESUME}")
+            raise TokendynoError(f"{' '.join(self._given_up)} {RESUME}")
 
     def _start_what_fits(self, starting: Callable[[Chore], None]) -> list[Chore]:
         """Returns the next chore of each task that is left waiting."""
@@ -103,7 +101,7 @@ class Dispatch:
             self._stranded_since = time.monotonic()
             self._say(f"No node of the kind {machines} is left. Waiting {self._patience_s:g} s for one.")
         if time.monotonic() - self._stranded_since >= self._patience_s and not is_surveying:
-            raise TokendynoError(f"No node of the kind {machines} joined in {self._patience_s:g} s. {_RESUME}")
+            raise TokendynoError(f"No node of the kind {machines} joined in {self._patience_s:g} s. {RESUME}")
 
     def _ended(self, seat: Seat, answer: object) -> Iterator[Done]:
         at_once = len(self._running)

@@ -4,6 +4,9 @@ import pickle
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tokendyno.errors import TokendynoError
+
+RESUME = "The finished trials are stored; add --resume to run the rest."
 OUT_OF_MEMORY = "Ray ended the worker because its node ran out of memory."
 
 # What makes a holder's workers like those of a local run.
@@ -40,9 +43,15 @@ class RayLink:
 
         self._ray = ray
         self._holder = ray.remote(_holder_class())
+        self._own_node = ray.get_runtime_context().get_node_id()
 
     def nodes(self) -> list[Node]:
-        listed = [(node, node["Resources"]) for node in self._ray.nodes() if node["Alive"]]
+        try:
+            listed = [(node, node["Resources"]) for node in self._ray.nodes() if node["Alive"]]
+        except self._ray.exceptions.RayError as error:
+            raise TokendynoError(f"The cluster's head does not answer. {RESUME}") from error
+        if self._own_node not in [node["NodeID"] for node, _ in listed]:  # Ray would then never grant a holder
+            raise TokendynoError(f"The Ray node on this machine has stopped. {RESUME}")
         return [
             Node(node["NodeID"], node["NodeManagerAddress"], has["CPU"], int(has.get("GPU", 0)))
             for node, has in listed
