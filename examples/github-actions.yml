@@ -18,7 +18,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - name: Install each commit's own requirements, which include tokendyno[torch]
+      # Each requirements.txt has the line: tokendyno[torch] @ git+URL@COMMIT
+      - name: Install each commit's own requirements
         run: |
           git worktree add ../base "$BASE"
           for tree in ../base .; do

@@ -24,13 +24,16 @@ Data goes to stdout, and progress and warnings to stderr. JSON is a list of rows
 | 3 | Inconclusive, under `--strict` |
 | 130 | Interrupted |
 
+A view of a store that does not exist says so, and prints no rows. A command that copies or changes a store exits 2.
+
 `tokendyno --install-completion` sets up completion of commands, flags and setup values for bash, zsh, fish or
 PowerShell. It edits the shell's start-up file; `--show-completion` only prints the script. Only bash has been tried.
 """
 # Listed once, and named under each command that has them all. The model command lends their help.
 GROUPS = {
     "Common flags": ("results", ["--store", "--format"]),
-    "Filters": ("results", ["--machine", "--model", "--architecture", "--source", "--commit", "--branch"]),
+    "Filters": ("results", ["--machine", "--model", "--architecture", "--source", "--commit", "--branch",
+                            "--label", "--status"]),
     "Setup flags": ("results", ["--backend", "--device", "--dtype", "--attention", "--quantization", "--kernel",
                                 "--compile", "--cache", "--threads", "--option"]),
     "Workload flags": ("results", ["--kind", "--batch-size", "--prompt-tokens", "--new-tokens", "--context-tokens",

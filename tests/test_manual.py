@@ -57,7 +57,7 @@ def test_the_tour_runs(real_model):
 )
 def test_a_pages_commands_run_on_the_tours_store(page, words, store):
     data = ROOT / "examples/made-up"
-    store.add(tokendyno.read(data / "results.csv") + tokendyno.read(data / "scores.csv", benchmark="quiz"))
+    store.add(tokendyno.read(data / "results.csv", data / "scores.csv"))
     shown = run_shell_examples(f"docs/{page}.md")
     assert (words in re.sub(r"(?<=127.0.0.1:)\d+", "8321", shown), "No result" in shown) == (True, False)
 
@@ -65,6 +65,9 @@ def test_a_pages_commands_run_on_the_tours_store(page, words, store):
 def test_the_python_examples_run(real_model, capsys):
     exec(blocks("README.md", "python")[0])
     assert sorted(line.split()[1] for line in capsys.readouterr().out.splitlines()) == ["bfloat16", "float32"]
+    shutil.copytree(ROOT / "examples", "examples")
+    exec(blocks("docs/python.md", "python")[0])
+    assert capsys.readouterr().out == "rack int4 123.2\n"
     exec(example := blocks("docs/verdict.md", "python")[0])
     assert capsys.readouterr().out == example.rpartition("# ")[2]
     session = doctest.DocTestParser().get_doctest(blocks("docs/history.md", "python")[0], globals(), "history", "", 0)

@@ -66,7 +66,7 @@ def test_noise_and_differing_versions_are_noted(store):
     ("options", "message"),
     [
         ({"by": "atention"}, "Did you mean attention"),
-        ({"by": "attention"}, "Choose from: sdpa"),
+        ({"by": "attention"}, "one of: sdpa"),
         ({"by": "threads"}, "--baseline"),
     ],
 )

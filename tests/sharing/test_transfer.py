@@ -201,7 +201,7 @@ def test_a_private_server_and_a_revoked_token(store, team):
 @pytest.mark.parametrize(
     ("address", "words"),
     [
-        ("localhost:8321", "not a server's address"),
+        ("", "not a server's address"),
         ("file:///etc", "not a server's address"),
         ("http://127.0.0.1:99999", "not a server's address"),
         ("http://me:secret@127.0.0.1", r"^(?!.*secret).*user or password"),

@@ -15,7 +15,6 @@ import pytest
 
 from tokendyno import tenstorrent as tt
 from tokendyno.profiles.device_perf import read_report, write_merged
-from tokendyno.tenstorrent import _profiler
 
 KERNEL, FW, BRISC = (f"DEVICE {stem} DURATION [ns]" for stem in ("KERNEL", "FW", "BRISC KERNEL"))
 TIME, RATE = f"AVG {KERNEL}", "AVG DEVICE KERNEL SAMPLES/S"
@@ -182,7 +181,7 @@ def test_a_failed_command_raises_and_leaves_no_capture_behind():
 
 def test_the_time_out_ends_the_profiler_and_the_test_in_its_own_session(monkeypatch):
     monkeypatch.setenv("TOKENDYNO_PROFILER_TIMEOUT", "3")
-    monkeypatch.setattr(_profiler, "_GRACE_S", 0.1)
+    monkeypatch.setattr("tokendyno.processes._GRACE_S", 0.1)
     with pytest.raises(subprocess.TimeoutExpired, match="TOKENDYNO_PROFILER_TIMEOUT"):
         run("hang")
     assert all_have_ended()

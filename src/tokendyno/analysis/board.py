@@ -51,6 +51,8 @@ def candidates(
         memory_mb=pl.coalesce(memory.values()),
         memory_kind=pl.coalesce(pl.when(value.is_not_null()).then(pl.lit(kind)) for kind, value in memory.items()),
     )
+    if not isinstance(prices or {}, Mapping):
+        raise TokendynoError(f"price takes machines with their prices, such as {{'1xA10': 1.2}}, not {prices!r}.")
     return _with_cost(table, {snapshot.current_name(name): price for name, price in (prices or {}).items()})
 
 

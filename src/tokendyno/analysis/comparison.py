@@ -22,6 +22,8 @@ def make_comparison(
     snapshot: Snapshot, sides: Sequence[str], *, by: str = "machine", common: bool = False, best_of: object = None
 ) -> pl.DataFrame:
     """Result rows with `scenario`, `side`, and their ratios to the first side, scenario by scenario."""
+    if not all(isinstance(side, str) for side in sides):
+        raise TokendynoError('Give each side as an argument of its own, as in compare("desk", "rack").')
     if by == "machine":
         sides = [snapshot.current_name(side) for side in sides]
     table = _sides(snapshot.results, sides, by)

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from tokendyno.errors import TokendynoError, unknown_choice
+from tokendyno.records.fields import TIME_UNITS
 from tokendyno.records.metrics import ALL_METRICS, SHORT_NAMES
 
 _UNITS = {
-    "_s": {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "min": 60},
+    "_s": TIME_UNITS,
     "_mb": {"MB": 1, "GB": 1e3, "TB": 1e6, "MiB": 2**20 / 1e6, "GiB": 2**30 / 1e6},
     "_agreement": {"%": 0.01},
     "_b": {"M": 1e-3, "B": 1},

@@ -15,7 +15,7 @@ from tokendyno.store import Store, tables
 
 _SHORTEST_ID = 4
 _SCORE_KEYS = ("id", "model", "architecture", "benchmark", "metric", "source", "measured_at")
-_PROFILE_KEYS = ("id", "result_id", "label", "machine", "model", "source", "measured_at", "commit", "branch")
+_PROFILE_KEYS = ("id", "result_id", "label", "machine", "model", "format", "source", "measured_at", "commit", "branch")
 
 
 class Records(NamedTuple):
@@ -32,7 +32,7 @@ class Records(NamedTuple):
         with store._reading() as db:
             scores = _table(tables.read_scores(db, f"{negation} ({tables.STANDING['scores']})"), _SCORE_KEYS)
             saved = tables.read_profiles(db, f"{negation} ({tables.STANDING['profiles']})", with_tables=False)
-            profiles = _table(saved, _PROFILE_KEYS)
+            profiles = profile_table(saved)
             profiles = profiles.with_columns(pl.col("machine").replace(tables.read_machine_names(db)))
         return cls(with_model_facts(load_table(store, removed=removed), load_scores(store)), scores, profiles)
 
@@ -75,9 +75,13 @@ class Records(NamedTuple):
         return Records(results, scores, self.profiles.filter(wanted))
 
 
+def profile_table(profiles: Iterable[SavedProfile]) -> pl.DataFrame:
+    return _table(profiles, _PROFILE_KEYS)
+
+
 def outside_profiles(profiles: Iterable[SavedProfile], filters: Mapping[str, object]) -> pl.DataFrame:
     """Those of no result. They have no setup or workload, so a filter on either leaves none."""
-    return _select_if_known(_table((own for own in profiles if own.result_id is None), _PROFILE_KEYS), filters)
+    return _select_if_known(profile_table(own for own in profiles if own.result_id is None), filters)
 
 
 def ids_to_share(store: Store, filters: Mapping[str, object]) -> set[str]:

@@ -13,7 +13,7 @@ from tokendyno.analysis.snapshot import Snapshot
 from tokendyno.analysis.table import to_rows
 from tokendyno.records.metrics import ALL_METRICS
 from tokendyno.records.row import Row
-from tokendyno.records.wording import run_flags, setup_words
+from tokendyno.records.wording import counts_in_words, run_flags, setup_words
 from tokendyno.stats.pareto import pareto_front
 
 _OBJECTIVES = {
@@ -51,9 +51,9 @@ def make_recommendation(
         return Recommendation(ranked, _why_none_fits(table, limits) if len(table) else "No valid run matches.")
     unjudged = table.filter(*(limit.met | pl.col(limit.key).is_null() for limit in limits)) if limits else table
     lacking = len(unjudged) - len(fitting)
-    return Recommendation(
-        ranked, f"{lacking} setups were left out, as a limited figure is unknown." if lacking else None
-    )
+    unknown = " or ".join(dict.fromkeys(limit.key for limit in limits if unjudged[limit.key].null_count()))
+    remark = f"Left out, as their {unknown} is unknown: {counts_in_words(setup=lacking)}."
+    return Recommendation(ranked, remark if lacking else None)
 
 
 def _front(group: pl.DataFrame) -> pl.DataFrame:

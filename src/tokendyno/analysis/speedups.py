@@ -97,6 +97,8 @@ def _with_values(table: pl.DataFrame, by: str, given: object) -> tuple[pl.DataFr
     """Add `variant`, the field's value as text, and `other_options`; settle the baseline."""
     fields = [field.key for field in SETUP_FIELDS]
     options = option_keys(table)
+    if by in ("machine", "commit", "branch") and by not in options:
+        raise TokendynoError(f"{by} is no part of a setup. `tokendyno compare --by {by} A B` sets two side by side.")
     if by not in (*fields, *options):
         raise unknown_choice("setup field", by, (*fields, *options))
     given = USUAL_BASELINES.get(by) if given is None else given
@@ -108,9 +110,8 @@ def _with_values(table: pl.DataFrame, by: str, given: object) -> tuple[pl.DataFr
         value = value.fill_null(baseline if baseline in _ABSENT_OPTION else "default")
     table = table.with_columns(variant=value, other_options=options_without(table, [by]))
     if len(table) and baseline not in table["variant"]:
-        raise unknown_choice(
-            f"baseline {by}", baseline, table["variant"].drop_nulls().unique().sort().to_list() or ["–"]
-        )
+        stored = ", ".join(table["variant"].drop_nulls().unique().sort()) or "none"
+        raise TokendynoError(f"No result has the baseline {by} {baseline!r}. Give --baseline one of: {stored}.")
     return table, baseline
 
 

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from tokendyno.cli import gate_flags as shared
-from tokendyno.cli.flags import Format, FormatFlag
+from tokendyno.cli.flags import Format, FormatFlag, parse_timeout
 
 
 def ab(
@@ -12,9 +12,10 @@ def ab(
     candidate: Annotated[str, Option(metavar="COMMAND", help="The one that may be slower.")],
     max_pairs: Annotated[int, Option(help="Give up after this many pairs.")] = 30,
     warmup: Annotated[int, Option(min=0, help="Pairs to run first, and discard.")] = 0,
-    timeout: Annotated[float, Option(help="Seconds that one run may take.")] = 3600,
+    timeout: Annotated[float, Option(metavar="TIME", parser=parse_timeout, help="How long one run may take.")] = 3600,
     metrics: shared.Metrics = None,
     tolerance: shared.Tolerance = shared.TOLERANCE,
+    fail_on_faster: shared.FailOnFaster = False,
     strict: shared.Strict = False,
     summary: shared.Summary = None,
     junit: shared.Junit = None,
@@ -45,4 +46,4 @@ def ab(
             progress=progress,
         )
 
-    conclude(report_or_problem(make_report), Policy(strict), form, summary, junit)
+    conclude(report_or_problem(make_report), Policy(strict, fail_on_faster), form, summary, junit)

@@ -46,7 +46,8 @@ def board(
         include_failed=include_failed,
     )
     if table.is_empty() and "ok" in snapshot.results["status"]:
-        say("No result matches the search and the limits. A result whose figure is unknown meets no limit on it.")
+        asked = " and ".join(["the search"] * bool(search) + ["the limits"] * bool(bounds))
+        say(f"No result matches {asked}." + " A result whose figure is unknown meets no limit on it." * bool(bounds))
     chosen = metric_keys(columns)
     table = table.with_columns(field(table, key) for key in chosen)
     if chosen and form in (Format.json, Format.csv):

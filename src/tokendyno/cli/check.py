@@ -4,14 +4,14 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from tokendyno.cli import gate_flags as shared
-from tokendyno.cli.flags import Format, FormatFlag, StoreFlag, field_flags
+from tokendyno.cli.flags import FILTER_FIELDS, Format, FormatFlag, StoreFlag, field_flags
 from tokendyno.errors import TokendynoError
-from tokendyno.records.fields import FIELDS, Field
 
-_FILTERS = (Field("machine", "Machine", "With --against: only these machines."), Field("model", "Model", "Models."))
+# Not commit and branch, since those are what the two sides differ in.
+_FILTERS = (field for field in FILTER_FIELDS if field.key not in ("commit", "branch", "status"))
 
 
-@field_flags((*_FILTERS, *FIELDS.values()))
+@field_flags(_FILTERS)
 def check(
     files: Annotated[list[Path] | None, Argument(metavar="FILE", help="TARGETS.toml, or device_perf CSVs.")] = None,
     *,
@@ -20,7 +20,7 @@ def check(
     ] = None,
     commit: Annotated[str | None, Option(help="The commit being checked. Default: the working directory's.")] = None,
     update: Annotated[bool, Option("--update", help="Rewrite the expected values, and suggest margins.")] = False,
-    fail_on_faster: Annotated[bool, Option("--fail-on-faster", help="Fail on an improvement too.")] = False,
+    fail_on_faster: shared.FailOnFaster = False,
     allow_unmatched: Annotated[bool, Option("--allow-unmatched", help="Pass over what only one commit has.")] = False,
     metrics: shared.Metrics = None,
     tolerance: shared.Tolerance = shared.TOLERANCE,
@@ -36,6 +36,7 @@ def check(
     """Gate on fixed targets, or against another commit.
 
     The exit status is 1 for a regression or a missed target, and 2 for missing, failed or incomparable data.
+    Filters go with --against.
     """
     from tokendyno.cli.gate_output import conclude
     from tokendyno.gate.against import check_against
@@ -52,7 +53,7 @@ def check(
         if against:
             return check_against(
                 against,
-                Store(store),
+                Store(store)._require_existing(),
                 commit=commit,
                 filters=fields,
                 metrics=metrics,

@@ -1,7 +1,7 @@
 """Flags that several commands share."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
 from functools import wraps
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tokendyno.records.fields import FIELDS, Field, key_values
+from tokendyno.records.fields import FIELDS, Field, key_values, parse_seconds
 from tokendyno.records.metrics import ALL_METRICS, SHORT_NAMES
 
 
@@ -42,13 +42,31 @@ LimitFlag = Annotated[
     int | None, typer.Option(min=0, help="Rows for each workload; 0 for all. Default: all, but a screenful in a table.")
 ]
 
+
+def parse_timeout(given: str | float) -> float:
+    """A plain number is left for the command to check."""
+    try:
+        return float(given)
+    except ValueError:
+        return parse_seconds("--timeout", given)
+
+
+_ALIASES = {"--request-rate": ["--rate"], "--rate": ["--request-rate"]}  # a row's key, and `load`'s flag
 Command = Callable[..., None]
 
 
-def field_flags(fields: Iterable[Field], metavar: str = "LIST") -> Callable[[Command], Command]:
+def field_flags(
+    fields: Iterable[Field], metavar: str = "LIST", metavars: Mapping[str, str] | None = None
+) -> Callable[[Command], Command]:
     """Give a command a flag for each field, and --option. It receives those given as `fields`, by key."""
     flags = {
-        field.key: typer.Option(field.flag, metavar=metavar, help=field.help, autocompletion=_completer(field.key))
+        field.key: typer.Option(
+            field.flag,
+            *_ALIASES.get(field.flag, ()),
+            metavar=(metavars or {}).get(field.key, metavar),
+            help=field.help,
+            autocompletion=_completer(field.key),
+        )
         for field in fields
     }
     flags["options"] = typer.Option("--option", metavar=f"KEY={metavar}", help="Any other setting; may be repeated.")
@@ -127,6 +145,8 @@ FILTER_FIELDS = (
     Field("source", "Source", "run, load, or the formats imported."),
     Field("commit", "Commit", "Commits, or their first characters."),
     Field("branch", "Branch", "Branches."),
+    Field("label", "Label", "Names of runs or profiles."),
+    Field("status", "Status", "ok, failed or unsupported."),
     *FIELDS.values(),
 )
 filter_flags = field_flags(FILTER_FIELDS)

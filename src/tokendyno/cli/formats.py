@@ -1,7 +1,7 @@
 """Rows in the format asked for."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -42,13 +42,15 @@ def print_fact(row: Row, form: Format, plain: str | None = None) -> None:
     sys.stdout.flush()
 
 
-def print_object(data: Row, rows_key: str, form: Format, sheets: Callable[[], Iterable[Sheet]]) -> None:
+def print_object(
+    data: Row, rows_key: str, form: Format, sheets: Callable[[], Iterable[Sheet]], columns: Sequence[str] = ("name",)
+) -> None:
     """One object in JSON. CSV has room only for its main rows, so there its notes go to stderr."""
     if form == Format.json:
         print_json(data)
     elif form == Format.csv:
         rows = data[rows_key]
-        print_rows(rows, list(rows[0]) if rows else ["name"], form, lambda rows: ())
+        print_rows(rows, list(rows[0] if rows else columns), form, lambda rows: ())
         for note in data["notes"]:
             say(f"Note: {note['message']}")
     else:

@@ -11,8 +11,9 @@ from tokendyno.cli.flags import Format
 from tokendyno.cli.formats import print_object
 from tokendyno.cli.sheets import Column, Sheet, as_markdown, footnote_marks
 from tokendyno.gate.junit import junit_xml
-from tokendyno.gate.report import WORST_FIRST, Policy, Report
+from tokendyno.gate.report import WORST_FIRST, Finding, Policy, Report
 from tokendyno.gate.wording import advice, change_words, reference_words, value_words
+from tokendyno.records.wording import counts_in_words
 
 _ROWS_IN_A_SUMMARY = 40  # GitHub drops a summary above 1 MB, and nobody reads a long one
 
@@ -34,7 +35,8 @@ def conclude(
             say(f"Error: {path} cannot be written: {error.strerror}.")
             status = status or 2
     shown = [_sheet(report, margins, with_problems=form == Format.markdown)]
-    print_object(report.as_object(), "metrics", form, lambda: shown * bool(report.metrics or form == Format.markdown))
+    shown *= bool(report.metrics or form == Format.markdown)
+    print_object(report.as_object(), "metrics", form, lambda: shown, list(Finding.__struct_fields__))
     for problem in report.problems:
         say(f"Error: {problem}")
     raise Exit(status)
@@ -69,5 +71,8 @@ def _sheet(report: Report, margins: bool, limit: int | None = None, *, with_prob
     footnotes += [("Error:", problem) for problem in report.problems[:limit]] * with_problems
     outcome = "not checked in full" if report.problems and report.outcome != "regressed" else report.outcome
     caption = [names[0]] * is_one if names else []
-    caption += [f"{report.pairs} pairs"] * bool(report.pairs)
-    return Sheet(f"{report.title}: {outcome}", " · ".join(caption), [columns], footnotes)
+    caption += [counts_in_words(pair=report.pairs)] if report.pairs else []
+    if any(own.low and own.min is None and own.max is None for own in findings):
+        caption.append("medians, and the change in the geometric mean")
+    title = f"{report.title}: {outcome}" if findings or not report.problems else report.title
+    return Sheet(title, " · ".join(caption), [columns], footnotes)

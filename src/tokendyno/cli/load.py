@@ -8,13 +8,13 @@ from tokendyno.records.fields import SETUP_FIELDS, Field
 
 _SETTINGS = (
     Field("model", "", "The model to ask for. Default: the server's only one."),
-    Field("concurrency", "", "Requests in flight, as a list; with --rate, a cap. Default: 1."),
-    Field("rate", "", "Requests a second, as a list, sent whether or not the server keeps up."),
+    Field("concurrency", "", "Requests in flight; with --rate, a cap. Default: 1."),
+    Field("rate", "", "Requests a second, sent whether or not the server keeps up."),
     Field("arrivals", "", "How --rate spaces requests: poisson or constant. Default: poisson."),
     Field("requests", "", "Requests in a trial. Default: 4 a stream, and at least 10."),
     Field("duration", "", "How long a trial sends, such as 30s or 5m. Default with --rate: 20s."),
-    Field("prompt_tokens", "", "Prompt tokens as the server counts them, as a list. Default: 128."),
-    Field("new_tokens", "", "Tokens to ask for, as a list. Default: 128."),
+    Field("prompt_tokens", "", "Prompt tokens as the server counts them. Default: 128."),
+    Field("new_tokens", "", "Tokens to ask for. Default: 128."),
     Field("endpoint", "", "chat or completions. Default: chat."),
     Field("trials", "", "Repeats of each level. Default: 3, or 1 with --find-capacity."),
     Field("warmup", "", "Untimed requests before a level's first trial. Default: 2."),
@@ -27,10 +27,16 @@ _SETTINGS = (
     Field("machine", "", "The server's label. Default: from a hash of its address."),
     Field("commit", "", "The commit to record. Default: the working directory's."),
 )
-_DESCRIBING = tuple(field._replace(help=f"The server's {field.key}, to record.") for field in SETUP_FIELDS)
+_DESCRIBING = tuple(field._replace(help=f"Record this as the server's {field.key} setting.") for field in SETUP_FIELDS)
+_METAVARS = {
+    **dict.fromkeys(("concurrency", "rate", "prompt_tokens", "new_tokens", "slo"), "LIST"),
+    **dict.fromkeys(("requests", "trials", "warmup", "shared_prefix", "processes"), "N"),
+    **dict.fromkeys(("duration", "timeout"), "TIME"),
+    "prompts": "FILE",
+}
 
 
-@field_flags((*_SETTINGS, *_DESCRIBING), metavar="VALUE")
+@field_flags((*_SETTINGS, *_DESCRIBING), "VALUE", _METAVARS)
 def load(
     url: Annotated[str, Argument(metavar="URL", help="The server, such as http://localhost:8000/v1.")],
     *,

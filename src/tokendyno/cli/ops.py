@@ -4,6 +4,7 @@ from typer import Argument, Option
 
 from tokendyno.cli import profile_flags as shared
 from tokendyno.cli.flags import Format, FormatFlag, StoreFlag
+from tokendyno.errors import TokendynoError
 
 
 def ops(
@@ -23,10 +24,10 @@ def ops(
     batch_size: Annotated[int | None, Option(min=1, max=2**40, help="Samples in one iteration, for samples/s.")] = None,
     markers: Annotated[bool, Option("--markers", help="List the profile's markers instead.")] = False,
     save: Annotated[bool, Option("--save", help="Also store the whole profile.")] = False,
-    label: Annotated[str | None, Option(help="With --save: its name. Default: the file's.")] = None,
-    machine: Annotated[str | None, Option(help="With --save: the machine that it ran on.")] = None,
-    model: Annotated[str | None, Option(help="With --save: the model.")] = None,
-    commit: Annotated[str | None, Option(help="With --save: the commit. Default: the working directory's.")] = None,
+    label: Annotated[str | None, Option(help="With --save: its name, else the file's. Or a filter.")] = None,
+    machine: Annotated[str | None, Option(help="With --save: the machine that it ran on. Or a filter.")] = None,
+    model: Annotated[str | None, Option(help="With --save: the model. Or a filter.")] = None,
+    commit: Annotated[str | None, Option(help="With --save: the commit, else the current one. Or a filter.")] = None,
     html: shared.Html = None,
     limit: shared.Top = 25,
     store: StoreFlag = None,
@@ -34,7 +35,7 @@ def ops(
 ) -> None:
     """Summarise an operator profile.
 
-    Without a file, it lists the stored profiles.
+    Without a file, it lists the stored profiles that match the filters.
     """
     from tokendyno.cli import profile_sheets
     from tokendyno.cli.formats import print_object, print_rows
@@ -43,10 +44,18 @@ def ops(
     from tokendyno.profiles.summary import summarise
     from tokendyno.profiles.windows import marker_counts
 
-    if not files:
-        profile_sheets.print_stored(store, form)
-        return
     query = Query(shared.window(between, within), skip, op, column, by, batch_size)
+    names = {"label": label, "machine": machine, "model": model, "commit": commit}
+    given = {key: name for key, name in names.items() if name is not None}
+    if not files:
+        if save or html or markers or query != Query():
+            raise TokendynoError("Give a profile to read. Without one, `ops` only lists the stored ones.")
+        profile_sheets.print_stored(store, given, form)
+        return
+    if markers and (save or html):
+        raise TokendynoError("--markers only lists them. Leave it out to use --save or --html.")
+    if given and not save:
+        raise TokendynoError(f"--{next(iter(given))} describes a profile that is stored. Add --save.")
     whole = save or html is not None
     profile = load(files, query.request._replace(shapes=True, callers=True) if whole else query.request, store)
     if markers:

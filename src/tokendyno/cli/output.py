@@ -11,6 +11,7 @@ from tokendyno.cli.console import say
 from tokendyno.cli.flags import Format
 from tokendyno.cli.formats import SheetMaker, print_csv
 from tokendyno.cli.sheets import print_sheets
+from tokendyno.records.fields import split_list
 from tokendyno.store import StoreLike, as_store
 
 # More than this scrolls past unread, and takes seconds to lay out.
@@ -23,12 +24,19 @@ def load_snapshot(store: StoreLike, filters: dict[str, object], *, failures_coun
     snapshot = Snapshot.load(source)
     matching = snapshot.narrowed(filters)
     if snapshot.results.is_empty():
-        state = "holds no results" if source.path.exists() else "does not exist"
-        say(f"The store {source.path} {state} yet. `tokendyno run MODEL` or `tokendyno import FILE` fills it.")
+        say(f"{source._lacks('results')} `tokendyno run MODEL` or `tokendyno import FILE` fills it.")
     elif matching.results.is_empty():
         say(why_empty(snapshot.results, filters))
     elif not failures_count and "ok" not in matching.results["status"]:
         say("No matching run succeeded. `tokendyno results` gives the reasons.")
+    if len(matching.results):
+        for key in filter(filters.get, ("machine", "model")):
+            names = split_list(key, filters[key])
+            absent = (
+                [name for name in names if snapshot.narrowed({key: [name]}).results.is_empty()] if names[1:] else []
+            )
+            if 0 < len(absent) < len(names):  # else it is one name that holds commas
+                say(f"Warning: {why_empty(snapshot.results, {key: ','.join(map(str, absent))})}")
     return matching
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokendyno.cli.flags import Format
 from tokendyno.cli.formats import print_rows
-from tokendyno.cli.sheets import UNKNOWN, Column, Sheet, text_columns
+from tokendyno.cli.sheets import UNKNOWN, Column, Sheet, shortened, text_columns
 from tokendyno.records.row import Row
 from tokendyno.records.wording import duration, short_operator
 
@@ -66,6 +66,7 @@ def difference_sheet(change: dict[str, Any], by: str, limit: int) -> Sheet:
     counts = f"For each iteration: the profiles hold {change['before_iterations']} and {change['after_iterations']}."
     renamed = [row for row in rows if row["before_name"] not in (None, row["name"])]
     footnotes += [("", f"{short_operator(row['name'])} was {short_operator(row['before_name'])}.") for row in renamed]
+    footnotes += [("", "No operator changed.")] * (not rows)
     return Sheet(title, counts * change["per_iteration"], [columns], footnotes + _notes(change))
 
 
@@ -73,18 +74,20 @@ def marker_sheets(rows: list[Row]) -> list[Sheet]:
     return [Sheet("", "", [[*text_columns(rows, "name", "kind"), _counts("Count", rows, "count")]])]
 
 
-def print_stored(store: Path | None, form: Format) -> None:
+def print_stored(path: Path | None, filters: dict[str, str], form: Format) -> None:
+    from tokendyno.analysis.filters import select, with_current_names
+    from tokendyno.analysis.picking import profile_table
     from tokendyno.store import Store
 
-    keys = ["id", "result_id", "label", "model", "machine", "format", "commit", "measured_at"]
-    rows = [
-        {key: getattr(saved if hasattr(saved, key) else saved.provenance, key) for key in keys}
-        for saved in Store(store)._profiles()
-    ]
-    hint = "No profile is stored. Give a file, or store one with `ops FILE --save` or `run MODEL --profile`."
-    print_rows(
-        rows, keys, form, lambda rows: [Sheet("", "", [text_columns(rows, *keys, optional_from=4)])], if_empty=hint
-    )
+    store, keys = Store(path), ["id", "result_id", "label", "model", "machine", "format", "commit", "measured_at"]
+    stored = profile_table(store._profiles())
+    rows = select(stored, with_current_names(filters, store._machine_names())).select(keys).to_dicts()
+
+    def sheets(rows: list[Row]) -> list[Sheet]:
+        return [Sheet("", "", [text_columns(list(map(shortened, rows)), *keys, optional_from=4)])]
+
+    hint = f"{store._lacks('profiles')} Give a file, or store one with `ops FILE --save` or `run MODEL --profile`."
+    print_rows(rows, keys, form, sheets, if_empty="No profile matches." if len(stored) else hint)
 
 
 def _facts(summary: dict[str, Any]) -> Iterator[str]:

@@ -23,7 +23,8 @@ def recommend(
 ) -> None:
     """Name the best setups within your limits.
 
-    They are the Pareto front of score, TTFT, decode rate, memory and cost. The exit status is 1 if nothing fits.
+    They are the Pareto front of score, agreement, TTFT, decode rate, memory and cost.
+    The exit status is 1 if nothing fits.
     """
     from tokendyno.analysis.limits import split_limits
     from tokendyno.analysis.recommendation import make_recommendation

@@ -7,7 +7,7 @@ from tokendyno.analysis.table import map_distinct
 from tokendyno.cli.console import say
 from tokendyno.cli.flags import Format
 from tokendyno.cli.formats import print_rows
-from tokendyno.cli.sheets import Sheet, text_columns
+from tokendyno.cli.sheets import Sheet, shortened, text_columns
 from tokendyno.records.fields import SETUP_KEYS
 from tokendyno.records.row import Row
 from tokendyno.records.wording import counts_in_words, setup_words
@@ -39,6 +39,5 @@ def _narrow(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _sheets(rows: list[Row]) -> list[Sheet]:
-    short = [row | {"id": row["id"][:9], "measured": row["measured_at"] and row["measured_at"][:10]} for row in rows]
-    short = [row | {"commit": row["commit"] and row["commit"][:10] + row["commit"][40:]} for row in short]
-    return [Sheet("", "", [text_columns(short, *_KEYS[:5], "commit", "measured", "source", optional_from=5)])]
+    keys = (*_KEYS[:5], "commit", "measured_at", "source")
+    return [Sheet("", "", [text_columns(list(map(shortened, rows)), *keys, optional_from=5)])]

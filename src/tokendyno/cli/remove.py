@@ -7,14 +7,8 @@ from tokendyno.cli.flags import FILTER_FIELDS, Format, FormatFlag, StoreFlag, fi
 from tokendyno.errors import TokendynoError
 from tokendyno.records.fields import Field
 
-_MORE_FILTERS = (
-    Field("status", "Status", "ok, failed or unsupported."),
-    Field("label", "Label", "Names of runs or profiles."),
-    Field("benchmark", "Benchmark", "The scores of these benchmarks."),
-)
 
-
-@field_flags((*FILTER_FIELDS, *_MORE_FILTERS))
+@field_flags((*FILTER_FIELDS, Field("benchmark", "Benchmark", "The scores of these benchmarks.")))
 def remove(
     ids: Annotated[
         list[str] | None, Argument(metavar="ID", help="Of results, scores or profiles; the first characters do.")

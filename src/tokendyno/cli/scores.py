@@ -17,7 +17,8 @@ def scores(
     from tokendyno.records.score import SCORE_COLUMNS, score_rows
     from tokendyno.store import Store
 
-    stored = Store(store).scores()
+    source = Store(store)
+    stored = source.scores()
     rows = score_rows(stored, model=model, benchmark=benchmark)
-    hint = "No score matches." if stored else "There are no scores yet. `tokendyno import FILE` adds some."
+    hint = "No score matches." if stored else f"{source._lacks('scores')} `tokendyno import FILE` adds some."
     print_rows(rows, list(SCORE_COLUMNS), form, score_sheets, if_empty=hint)

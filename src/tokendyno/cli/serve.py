@@ -37,6 +37,6 @@ def serve(
             say(f"Warning: {host} is beyond loopback, and nothing is encrypted, tokens included.{readers}")
         if private and all(row["revoked_at"] for row in token_rows(source)):
             say("Warning: there is no token, so nobody can read. `tokendyno token create NAME` makes one.")
-        say(f"Serving {source.path}. Ctrl-C stops it.")
+        say(f"Serving {source.path}{', which does not exist yet' * (not source.path.exists())}. Ctrl-C stops it.")
         print_fact({"url": address_of(listener)}, form, address_of(listener))
         run(app, listener)

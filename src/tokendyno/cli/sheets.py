@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokendyno.cli.console import printable
 from tokendyno.cli.flags import Format
+from tokendyno.records.wording import short_commit
 
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 UNKNOWN = "–"
@@ -36,6 +37,13 @@ def text_columns(rows: Sequence[Mapping[str, object]], *keys: str, optional_from
         for place, key in enumerate(keys)
         if any(row[key] is not None for row in rows)
     ]
+
+
+def shortened(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Ids, commit and time, as far as people need them."""
+    short = {key: row[key][:9] for key in ("id", "result_id") if row.get(key)}
+    short |= {"measured_at": row["measured_at"] and row["measured_at"][:16].replace("T", " ")}
+    return {**row, **short, "commit": row["commit"] and short_commit(row["commit"])}
 
 
 def footnote_marks(

@@ -14,6 +14,7 @@ from tokendyno.gate.report import Report
 from tokendyno.gate.subjects import Subject, profile_subjects, result_subjects
 from tokendyno.measure.host import git, git_state, same_commit
 from tokendyno.records import Note
+from tokendyno.records.wording import short_commit
 from tokendyno.stats.verdict import judge
 from tokendyno.store import Store
 
@@ -45,7 +46,7 @@ def check_against(
         return {subject.key: subject for subject in found}
 
     old, new = subjects(old_commit), subjects(new_commit)
-    report = Report(title=f"{_short(new_commit)} against {_short(old_commit)}")
+    report = Report(title=f"{short_commit(new_commit)} against {short_commit(old_commit)}")
     # A shared store also holds other machines' baselines, which this job is not expected to repeat.
     machines = {subject.machine for subject in new.values()}
     unmatched = [f"{_described(new[key])} has no baseline." for key in new if key not in old]
@@ -74,7 +75,9 @@ def _baseline_commit(reference: str, candidate: str, stored: set[str]) -> str:
         return reference if reference in stored else resolved
     if base := git("merge-base", "--end-of-options", resolved, candidate.removesuffix("-dirty")):
         return base
-    raise TokendynoError(f"git finds no merge base of {reference} and {_short(candidate)}. Fetch the whole history.")
+    raise TokendynoError(
+        f"git finds no merge base of {reference} and {short_commit(candidate)}. Fetch the whole history."
+    )
 
 
 def _stored_commit(commit: str, stored: set[str], role: str) -> str:
@@ -83,14 +86,10 @@ def _stored_commit(commit: str, stored: set[str], role: str) -> str:
     found = [other for other in stored if same_commit(other, commit)]
     if len(found) == 1:
         return found[0]
-    listed = ", ".join(sorted(map(_short, found or stored))[:10]) or "none"
+    listed = ", ".join(sorted(map(short_commit, found or stored))[:10]) or "none"
     problem = "matches several stored commits" if found else "has nothing stored. Measure it first. Stored commits"
-    raise TokendynoError(f"Commit {_short(commit)}, {role}, {problem}: {listed}.")
+    raise TokendynoError(f"Commit {short_commit(commit)}, {role}, {problem}: {listed}.")
 
 
 def _described(subject: Subject) -> str:
     return f"{subject.name} on {subject.machine}" if subject.machine else subject.name
-
-
-def _short(commit: str) -> str:
-    return commit[:10] + commit[40:] if len(commit.removesuffix("-dirty")) == 40 else commit

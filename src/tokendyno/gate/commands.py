@@ -7,16 +7,16 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from tokendyno.errors import TokendynoError
+from tokendyno.processes import end_command
 from tokendyno.store import Store
 
 DEFAULT_TIMEOUT_S = 3600
 _OUTPUT_LINES = 15
-_GRACE_S = 5
 
 
 class Run(NamedTuple):
@@ -44,7 +44,7 @@ def run_command(command: str, role: str, timeout_s: float, folder: Path | None =
 
         def expire() -> None:
             timed_out.set()
-            _end(process)
+            end_command(process)
 
         # A timer, because waiting with a time-out polls, which would round the wall time.
         timer = threading.Timer(min(timeout_s, threading.TIMEOUT_MAX), expire)
@@ -53,7 +53,7 @@ def run_command(command: str, role: str, timeout_s: float, folder: Path | None =
             status = process.wait()
             wall_s = time.perf_counter() - started
         except BaseException:
-            _end(process)
+            end_command(process)
             raise
         finally:
             timer.cancel()
@@ -70,13 +70,3 @@ def run_command(command: str, role: str, timeout_s: float, folder: Path | None =
 
 def _ending(status: int) -> str:
     return f"exit status {status}" if status > 0 else str(signal.strsignal(-status))
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    if os.name != "posix":
-        process.kill()
-        return
-    for ending in (signal.SIGTERM, signal.SIGKILL):
-        with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, ending)
-            process.wait(_GRACE_S)

@@ -2,7 +2,7 @@
 
 from tokendyno.gate.report import Finding
 from tokendyno.records.metrics import METRICS
-from tokendyno.records.wording import duration, short_operator
+from tokendyno.records.wording import counts_in_words, duration, short_operator
 
 
 def value_words(metric: str, value: float | None) -> str:
@@ -39,7 +39,7 @@ def advice(finding: Finding) -> list[str]:
         elif min(finding.baseline_trials or 0, finding.candidate_trials or 0) < 2:
             lines.append("One trial on a side gives no interval.")
         if finding.more_trials:
-            lines.append(f"About {finding.more_trials:,} more trials a side would decide.")
+            lines.append(f"About {counts_in_words(**{'more trial': finding.more_trials})} a side would decide.")
     if finding.operators:
         causes = [
             f"{short_operator(row['name'])} {duration(row['delta_ns'], signed=True)}" for row in finding.operators

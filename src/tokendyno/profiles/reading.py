@@ -92,7 +92,9 @@ def _read_file(path: Path, request: Request) -> Profile:
         if not source.head.text.strip():
             raise TokendynoError("It is empty.")
         if (reader := _reader(source)) is None:
-            raise TokendynoError(f"It is no profile of a known format. These are read: {_KNOWN}.")
+            raise TokendynoError(
+                f"It is no profile of a known format. These are read: {_KNOWN}. Results go to `import`."
+            )
         profile = reader.read(source, request)
         if profile.calls.is_empty():
             raise TokendynoError(f"It is a {profile.format} profile, but holds no operator call.")

@@ -120,4 +120,7 @@ def _why_unreadable(document: Document) -> TokendynoError:
         return UnknownFormatError(
             "It is a lighteval report, which is not read. Give its scores as a model,score table."
         )
-    return UnknownFormatError(f"It is in no known format. These are read: {', '.join(dict(every_format()))}.")
+    return UnknownFormatError(
+        f"It is in no known format. These are read: {', '.join(dict(every_format()))}. "
+        "For an operator profile, use `tokendyno ops FILE --save`."
+    )

@@ -9,6 +9,7 @@ from tokendyno.errors import TokendynoError
 
 Value = str | int | float
 MAX_COUNT = 2**53  # beyond this, JSON readers round integers
+TIME_UNITS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
 class Field(NamedTuple):
@@ -47,6 +48,14 @@ def parse_number(name: str, given: object, *, whole: bool, minimum: float) -> in
     if not minimum <= number <= MAX_COUNT or (whole and not number.is_integer()):
         raise TokendynoError(f"{name} takes a {'whole ' * whole}number of at least {minimum}, not {given!r}.")
     return int(number) if whole else number
+
+
+def parse_seconds(flag: str, given: object, *, unit_needed: bool = False) -> float:
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+)\s*([a-zµ]*)", str(given).strip())
+    factor = match and (TIME_UNITS.get(match[2]) if match[2] or unit_needed else 1)
+    if not match or not factor or not float(match[1]):
+        raise TokendynoError(f"{flag} takes a time above zero with its unit, such as 500ms or 30s, not {given!r}.")
+    return float(match[1]) * factor
 
 
 def split_list(name: str, given: object) -> list[object]:

@@ -51,6 +51,10 @@ def short_operator(name: str, width: int = 70) -> str:
     return name if len(name) <= width else name[: width - 1] + "…"
 
 
+def short_commit(commit: str) -> str:
+    return commit[:10] + commit[40:] if len(commit.removesuffix("-dirty")) == 40 else commit
+
+
 def workload_words(row: Mapping[str, Any]) -> str:
     """Such as `generate: batch 1, 128 in, 32 out`. Results compare only where these words are the same."""
     return _workload_words(*map(row.get, WORKLOAD_KEYS), row.get("source"))

@@ -87,7 +87,7 @@ class Link:
 def _checked(url: str) -> str:
     """Without what a browser's address bar adds."""
     try:
-        parts = urlsplit(url.strip())
+        parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
         is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         is_valid = False

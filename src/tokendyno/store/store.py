@@ -71,6 +71,10 @@ class Store:
             raise TokendynoError(f"The store {self.path} does not exist. Give another --store.")
         return self
 
+    def _lacks(self, what: str) -> str:
+        """For a view with nothing to show, so that a mistyped path is noticed."""
+        return f"The store {self.path} {f'holds no {what}' if self.path.exists() else 'does not exist'} yet."
+
     def _machine_names(self) -> dict[str, str]:
         """The current name of each renamed machine, by its old one."""
         with self._reading() as db:

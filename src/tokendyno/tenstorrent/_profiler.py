@@ -5,19 +5,16 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
+from tokendyno.processes import end_command
 from tokendyno.tenstorrent._problems import BadInputError, log
 
 TIMEOUT_VARIABLE = "TOKENDYNO_PROFILER_TIMEOUT"
 _DEFAULT_TIMEOUT_S = 3600
-_GRACE_S = 5  # for the profiler to stop its own test and capture before all are killed
 _PORT = "5000"
 _OP_SUPPORT_COUNT = 1333  # what tt-metal's helper asks for
 _PROFILERS_OWN_OP_SUPPORT_COUNT = 1000
@@ -101,26 +98,4 @@ def _run(arguments: list[str], timeout_s: float) -> None:
         raise
     finally:
         if process.returncode != 0:
-            _end(process)
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    """The profiler starts the test in a session of its own, which a signal to the group does not reach."""
-    descendants = []
-    with suppress(psutil.Error):
-        descendants = psutil.Process(process.pid).children(recursive=True) if process.returncode is None else []
-    _signal_group(process, signal.SIGTERM)
-    try:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE_S)
-    finally:
-        _signal_group(process, signal.SIGKILL)
-        for descendant in descendants:
-            with suppress(psutil.Error):
-                descendant.kill()
-        process.wait()
-
-
-def _signal_group(process: subprocess.Popen[bytes], number: signal.Signals) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, number)
+            end_command(process)

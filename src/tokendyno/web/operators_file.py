@@ -25,6 +25,7 @@ def write_operators_page(path: Path, profiles: dict[str, Profile], query: Query)
     try:
         if path.exists() and any(Path(name).exists() and path.samefile(name) for name in profiles):
             raise TokendynoError(f"--html {path} would overwrite the profile itself. Give another file.")
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(_page(_resources(profiles, query)).encode())
     except OSError as error:
         raise TokendynoError(f"Cannot write the page to {path}: {error.strerror}. Give --html another file.") from None

@@ -8,8 +8,9 @@ from tokendyno.errors import unknown_choice
 from tokendyno.records.fields import FIELDS, key_values
 from tokendyno.records.metrics import ALL_METRICS, SHORT_NAMES
 
+_NAMES = ("machine", "model", "architecture", "source", "branch", "label", "status")
 FILTERS = {
-    **{key: f"Only these values of {key}." for key in ("machine", "model", "architecture", "source", "branch")},
+    **{key: f"Only these values of {key}." for key in _NAMES},
     "commit": "Commits, or their first characters.",
     **{key: field.help for key, field in FIELDS.items()},
     "option": "KEY=VALUE: any other setting; may be repeated.",

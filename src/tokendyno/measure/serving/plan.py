@@ -1,6 +1,5 @@
 """What a load test is asked to do, checked before the first request."""
 
-import re
 from collections.abc import Mapping
 from itertools import product
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 from tokendyno.errors import TokendynoError, unknown_choice
 from tokendyno.measure.serving.server import ENDPOINTS, Server
 from tokendyno.records import Setup, Workload
-from tokendyno.records.fields import FIELDS, SETUP_FIELDS, key_values, parse_number
+from tokendyno.records.fields import FIELDS, SETUP_FIELDS, key_values, parse_number, parse_seconds
 
 MAX_IN_FLIGHT = 20_000
 _LEVEL_DEFAULTS = {"prompt_tokens": 128, "new_tokens": 128, "concurrency": None, "rate": None}
@@ -24,7 +23,6 @@ _RANGES = {
     "processes": (1, 64),
 }
 MIN_RATE, MAX_RATE = _RANGES["rate"]
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "": 1}
 _OBJECTIVES = ("ttft", "itl", "e2e")
 _ARRIVALS = ("poisson", "constant")
 _RATE_DURATION_S = 20
@@ -73,7 +71,7 @@ def plan_from(url: str, settings: Mapping[str, Any]) -> Plan:
             if not values[key]:
                 raise TokendynoError(f"--{key} needs a name.")
     values |= {key: _number(key, given[key]) for key in _RANGES if key in given and key not in _LEVEL_DEFAULTS}
-    values |= {f"{key}_s": _seconds(f"--{key}", given[key]) for key in ("duration", "timeout") if key in given}
+    values |= {f"{key}_s": parse_seconds(f"--{key}", given[key]) for key in ("duration", "timeout") if key in given}
     plan = Plan(
         Server.parse(url, given.get("endpoint")),
         _levels(given),
@@ -132,7 +130,9 @@ def _objective(text: str) -> dict[str, float]:
     for name in limits:
         if name not in _OBJECTIVES:
             raise unknown_choice("--slo metric", name, _OBJECTIVES)
-    return {name: _seconds(f"--slo {name}", limits[name], unit_needed=True) for name in _OBJECTIVES if name in limits}
+    return {
+        name: parse_seconds(f"--slo {name}", limits[name], unit_needed=True) for name in _OBJECTIVES if name in limits
+    }
 
 
 def _number(key: str, given: object) -> float:
@@ -141,13 +141,6 @@ def _number(key: str, given: object) -> float:
     if number > most:
         raise TokendynoError(f"{_flag(key)} takes at most {most:,}, not {given!r}.")
     return number
-
-
-def _seconds(flag: str, given: object, *, unit_needed: bool = False) -> float:
-    match = re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+)\s*(ms|s|m|h|)", str(given).strip())
-    if not match or not float(match[1]) or (unit_needed and not match[2]):
-        raise TokendynoError(f"{flag} takes a time above zero with its unit, such as 500ms or 30s, not {given!r}.")
-    return float(match[1]) * _SECONDS[match[2]]
 
 
 def _flag(key: str) -> str:

@@ -16,7 +16,10 @@ _FIGURES = [key + ending for key in COMPARED for ending in ("", "_low", "_high",
 
 
 def index(source: Source) -> object:
-    names = source.snapshot.results.filter(pl.col("status") == "ok")["machine"].unique().sort().to_list()
+    # The first is the baseline on show, so it is the one that has most in common with the others.
+    ran = source.snapshot.results.filter(pl.col("status") == "ok").select("machine", "model", "workload").unique()
+    shared = ran.with_columns(shared=pl.len().over("model", "workload") > 1).group_by("machine").agg(pl.sum("shared"))
+    names = shared.sort("shared", "machine", descending=[True, False])["machine"].to_list()
 
     def offer(first: str, best_of: tuple[str, ...]) -> str:
         sides = [first, *(name for name in names if name != first)]

@@ -112,13 +112,16 @@
 
   tokendyno.view("machines", "Machines", async (root) => {
     const index = await data.load("machines");
-    const needs = (title, advice) =>
-      ui.empty(title, advice, "tokendyno dump > other.jsonl   # there", "tokendyno import other.jsonl   # here");
     if (index.machines.length < 2) {
       return void fill(
         root,
         ui.head("Machines", ABOUT),
-        needs("This needs two machines", "Run the same sweep on another, and bring its results over."),
+        ui.empty(
+          "This needs two machines",
+          "Run the same sweep on another, and push its results to this server, or bring them over:",
+          "tokendyno dump > other.jsonl   # there",
+          "tokendyno import other.jsonl   # here",
+        ),
       );
     }
     const machines = index.machines.map(({ name }) => name);
@@ -138,7 +141,7 @@
       ),
     ];
     if (loaded.problem)
-      return void fill(root, ui.head("Machines", ABOUT, pickers), needs("Nothing to compare", loaded.problem));
+      return void fill(root, ui.head("Machines", ABOUT, pickers), ui.empty("Nothing to compare", loaded.problem));
 
     const table = new data.Table(loaded.rows);
     const rows = table.rows().filter(table.test("side", (side) => sides.includes(side)));
