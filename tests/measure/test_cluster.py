@@ -46,22 +46,33 @@ def running(spy):
     if not SERVER:
         pytest.skip("llama-server is not installed")
     with closing(RayCluster(TOKENDYNO_LLAMA_SERVER=str(spy / "server"))) as cluster:
-        cluster.nodes = {"head": cluster.start_head()}
+        cluster.head, cluster.nodes = cluster.start_head(), {}
         yield cluster
+
+
+def restore(cluster, count):
+    """So many nodes alive, and all alike, whatever an earlier test did."""
+    cluster.nodes = {name: node for name, node in cluster.nodes.items() if node.poll() is None}
+    while len(cluster.nodes) < count:
+        name = min({"a", "b"} - cluster.nodes.keys())
+        cluster.nodes[name] = cluster.start_node(name)
+    cluster.await_nodes(cluster.head, *cluster.nodes.values())
+    for node in cluster.nodes.values():
+        cluster.pin(node, CPUS)
+    return cluster
 
 
 @pytest.fixture
 def cluster(running, spy):
-    """With both nodes alive and alike, whatever an earlier test did."""
     for file in (*spy.glob("hang-*"), *spy.glob("trials")):
         file.unlink()
-    for name in "ab":
-        if name not in running.nodes or running.nodes[name].poll() is not None:
-            running.nodes[name] = running.start_node(name)
-    running.await_nodes(*running.nodes.values())
-    for node in running.nodes.values():
-        running.pin(node, CPUS)
-    return running
+    return restore(running, 2)
+
+
+@pytest.fixture
+def any_nodes(running):
+    """Each node spends seconds on importing torch, so a killed one is not replaced."""
+    return restore(running, 1)
 
 
 @pytest.fixture(scope="module")
@@ -97,29 +108,6 @@ def test_each_machine_measures_every_kind_as_a_local_run_would(cluster, gguf, sp
         assert (int(niceness), threads) == (os.nice(0), os.environ.get("OMP_NUM_THREADS", "unset"))
         assert Path(first_on_path) != Path.cwd()
         assert "ray" not in Path(first_on_path).parts
-
-
-API = """
-import sys
-sys.modules["torch"] = sys.modules["transformers"] = None  # as if they were not installed
-import tokendyno
-small = {"prompt_tokens": 8, "new_tokens": 4, "iterations": 1, "warmup": 0, "trials": 1}
-tokendyno.run(sys.argv[1], ray="auto", quality=True, profile=True, text="text.txt", **small)
-"""
-
-
-def test_a_driver_without_torch_gets_figures_quality_and_a_profile(cluster, tiny_llama, store, workers):
-    from tokendyno.measure.survey import Survey
-
-    Path("text.txt").write_text("A short text is enough to compare two sets of predictions. " * 4)
-    python(cluster, API, tiny_llama)
-    (result,) = store.results()
-    local = Survey(workers).device("pytorch", "cpu")
-    assert (result.setup.threads, result.hardware) == (local.default_threads, local.hardware)
-    assert local.versions.items() <= result.provenance.versions.items()
-    assert result.row()["ttft_s"] > 0
-    assert result.row()["top1_agreement"] > 0.5
-    assert [profile.result_id for profile in store._profiles()] == [result.id]
 
 
 REFUSALS = """
@@ -189,3 +177,26 @@ def test_a_lost_node_is_made_up_for_and_a_lost_driver_resumes(cluster, gguf, spy
     assert "Running 1 trials" in finish(cluster, [*command, "--resume"])[1]
     (result,) = store.results()
     assert (result.id, result.trials[:2], result.trials[2].status) == (kept.id, kept.trials, "ok")
+
+
+API = """
+import sys
+sys.modules["torch"] = sys.modules["transformers"] = None  # as if they were not installed
+import tokendyno
+small = {"prompt_tokens": 8, "new_tokens": 4, "iterations": 1, "warmup": 0, "trials": 1}
+tokendyno.run(sys.argv[1], ray="auto", quality=True, profile=True, text="text.txt", **small)
+"""
+
+
+def test_a_driver_without_torch_gets_figures_quality_and_a_profile(any_nodes, tiny_llama, store, workers):
+    from tokendyno.measure.survey import Survey
+
+    Path("text.txt").write_text("A short text is enough to compare two sets of predictions. " * 4)
+    python(any_nodes, API, tiny_llama)
+    (result,) = store.results()
+    local = Survey(workers).device("pytorch", "cpu")
+    assert (result.setup.threads, result.hardware) == (local.default_threads, local.hardware)
+    assert local.versions.items() <= result.provenance.versions.items()
+    assert result.row()["ttft_s"] > 0
+    assert result.row()["top1_agreement"] > 0.5
+    assert [profile.result_id for profile in store._profiles()] == [result.id]
