@@ -6,7 +6,7 @@ import pytest
 import typer
 from helpers import cli, cli_json, make_profile, make_result
 
-from tokendyno import TokendynoError, board, compare
+from tokendyno import TokendynoError, board, compare, run
 from tokendyno.analysis.limits import parse_quantity
 from tokendyno.cli import make_app
 from tokendyno.cli.flags import FILTER_FIELDS, parse_timeout
@@ -74,3 +74,11 @@ def test_python_callers_get_a_message_for_a_flags_spelling(store):
     for call in (lambda: board(store, price="box=1"), lambda: compare(["a", "b"], store=store)):
         with pytest.raises(TokendynoError, match=r"such as|as in"):
             call()
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"), [({"device": "gpu"}, "Give cuda"), ({"backend": "vllm"}, "tokendyno load")]
+)
+def test_a_newcomers_guess_gets_the_right_name(setting, words):
+    with pytest.raises(TokendynoError, match=words):
+        run("org/model", **setting)

@@ -9,7 +9,7 @@ from tokendyno.analysis.history import make_history
 from tokendyno.analysis.picking import outside_profiles
 from tokendyno.analysis.series import find_series
 from tokendyno.analysis.snapshot import Snapshot
-from tokendyno.measure.ancestry import git_ancestry
+from tokendyno.git import git_ancestry
 from tokendyno.profiles.packing import pack
 from tokendyno.records import Provenance
 from tokendyno.records.profile import make_profile

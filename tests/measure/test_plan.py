@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from tiny_models import CONTEXT
 
 from tokendyno import TokendynoError
-from tokendyno.measure.host import git_state, without_names
+from tokendyno.git import git_state
+from tokendyno.measure.host import without_names
 from tokendyno.measure.plan import plan
 from tokendyno.measure.resume import without_stored_trials
 from tokendyno.measure.runner import sweep_from, take_turns

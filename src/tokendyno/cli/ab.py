@@ -26,7 +26,7 @@ def ab(
     Each run gets its own TOKENDYNO_STORE. What a command stores there is compared, else its wall time.
     """
     from tokendyno.cli.console import say
-    from tokendyno.cli.gate_output import conclude
+    from tokendyno.cli.render.gate import conclude
     from tokendyno.gate.ab import run_ab
     from tokendyno.gate.report import Policy, Report, report_or_problem
 

@@ -14,7 +14,7 @@ def backup(
 ) -> None:
     """Copy the store, also while it is in use."""
     from tokendyno.cli.console import say
-    from tokendyno.cli.formats import print_fact
+    from tokendyno.cli.render.formats import print_fact
     from tokendyno.store import Store
     from tokendyno.store.backup import back_up
     from tokendyno.store.store import with_home

@@ -29,9 +29,9 @@ def board(
     from tokendyno.analysis.board import make_board, metric_keys
     from tokendyno.analysis.filters import field
     from tokendyno.analysis.limits import split_limits
-    from tokendyno.cli.board_sheets import board_sheets
     from tokendyno.cli.console import say
-    from tokendyno.cli.output import limited, load_snapshot, print_table
+    from tokendyno.cli.render.board import board_sheets
+    from tokendyno.cli.render.views import limited, load_snapshot, print_table
 
     bounds, _ = split_limits(limits)
     snapshot = load_snapshot(store, fields, failures_count=include_failed)

@@ -38,7 +38,7 @@ def check(
     The exit status is 1 for a regression or a missed target, and 2 for missing, failed or incomparable data.
     Filters go with --against.
     """
-    from tokendyno.cli.gate_output import conclude
+    from tokendyno.cli.render.gate import conclude
     from tokendyno.gate.against import check_against
     from tokendyno.gate.report import Policy, Report, report_or_problem
     from tokendyno.gate.targets import check_files

@@ -21,9 +21,9 @@ def compare(
 ) -> None:
     """Set machines, or commits, side by side."""
     from tokendyno.analysis.comparison import make_comparison
-    from tokendyno.cli.comparison_sheets import comparison_sheets, means_sheet
     from tokendyno.cli.console import say
-    from tokendyno.cli.output import load_snapshot, print_table
+    from tokendyno.cli.render.compare import comparison_sheets, means_sheet
+    from tokendyno.cli.render.views import load_snapshot, print_table
 
     snapshot = load_snapshot(store, fields)
     first = snapshot.current_name(sides[0]) if by == "machine" else sides[0]

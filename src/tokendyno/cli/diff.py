@@ -24,8 +24,8 @@ def diff(
     form: FormatFlag = Format.table,
 ) -> None:
     """Name the operators behind a change in time."""
-    from tokendyno.cli.formats import print_object
-    from tokendyno.cli.profile_sheets import difference_sheet
+    from tokendyno.cli.render.formats import print_object
+    from tokendyno.cli.render.profiles import difference_sheet
     from tokendyno.profiles.difference import difference
     from tokendyno.profiles.loading import load
     from tokendyno.profiles.selection import Query

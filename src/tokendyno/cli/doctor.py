@@ -3,8 +3,8 @@ from tokendyno.cli.flags import Format, FormatFlag
 
 def doctor(form: FormatFlag = Format.table) -> None:
     """Say which engines, devices and meters work here."""
-    from tokendyno.cli.formats import print_rows
-    from tokendyno.cli.sheets import Sheet, text_columns
+    from tokendyno.cli.render.formats import print_rows
+    from tokendyno.cli.render.sheets import Sheet, text_columns
     from tokendyno.measure.doctor import Check, examine
     from tokendyno.records.row import Row
 

@@ -17,7 +17,7 @@ def export(
     They work from a disk or any static host.
     """
     from tokendyno.cli.console import say
-    from tokendyno.cli.formats import print_fact
+    from tokendyno.cli.render.formats import print_fact
     from tokendyno.store import Store
     from tokendyno.web.export import export_page
 

@@ -25,10 +25,10 @@ def history(
     from tokendyno.analysis.picking import outside_profiles
     from tokendyno.analysis.series import find_series
     from tokendyno.analysis.snapshot import Snapshot
-    from tokendyno.cli.formats import print_rows
-    from tokendyno.cli.history_sheets import print_histories, say_what_is_missing
-    from tokendyno.cli.output import load_snapshot
-    from tokendyno.measure.ancestry import git_ancestry
+    from tokendyno.cli.render.formats import print_rows
+    from tokendyno.cli.render.history import print_histories, say_what_is_missing
+    from tokendyno.cli.render.views import load_snapshot
+    from tokendyno.git import git_ancestry
     from tokendyno.store import as_store
 
     metrics = parse_metrics(",".join(metric)) if metric else None

@@ -30,7 +30,7 @@ def import_(
     Formats are told by their content. Each file is stored whole or not at all; a bad one does not stop the others,
     but the exit status is then 2.
     """
-    from tokendyno.cli.import_display import print_summary, warn_of
+    from tokendyno.cli.render.imports import print_summary, warn_of
     from tokendyno.readers.finishing import Overrides
     from tokendyno.readers.importing import import_each
     from tokendyno.store import Store

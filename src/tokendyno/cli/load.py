@@ -52,7 +52,7 @@ def load(
     The key is read from TOKENDYNO_API_KEY, else OPENAI_API_KEY, and is never stored or printed.
     """
     from tokendyno.cli.console import say
-    from tokendyno.cli.load_display import print_outcome, report_trial
+    from tokendyno.cli.render.load import print_outcome, report_trial
     from tokendyno.measure.serving.plan import plan_from
     from tokendyno.measure.serving.runner import LoadTest
     from tokendyno.store import Store

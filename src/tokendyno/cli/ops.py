@@ -37,8 +37,8 @@ def ops(
 
     Without a file, it lists the stored profiles that match the filters.
     """
-    from tokendyno.cli import profile_sheets
-    from tokendyno.cli.formats import print_object, print_rows
+    from tokendyno.cli.render import profiles as profile_sheets
+    from tokendyno.cli.render.formats import print_object, print_rows
     from tokendyno.profiles.loading import load
     from tokendyno.profiles.selection import Query
     from tokendyno.profiles.summary import summarise
@@ -64,9 +64,12 @@ def ops(
         return
     summary = summarise(profile, query)
     if save:
-        from tokendyno.cli.profile_saving import save_profile
+        from tokendyno.cli.console import say
+        from tokendyno.profiles.saving import described
+        from tokendyno.store import Store
 
-        save_profile(profile, files, store, commit, label=label, machine=machine, model=model)
+        saved = described(profile, files[0], **names)
+        say(f"Stored as {saved.id}." if Store(store).add([saved]) else f"Already stored as {saved.id}.")
     if html:
         from tokendyno.web.operators_file import write_operators_page
 

@@ -18,7 +18,7 @@ def push(
     It needs a token from `tokendyno token create`. Removals and renamings stay here.
     """
     from tokendyno.cli.console import say
-    from tokendyno.cli.transfer_display import reported
+    from tokendyno.cli.render.transfer import reported
     from tokendyno.sharing.link import Link
     from tokendyno.store import Store
 

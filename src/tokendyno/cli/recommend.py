@@ -28,9 +28,9 @@ def recommend(
     """
     from tokendyno.analysis.limits import split_limits
     from tokendyno.analysis.recommendation import make_recommendation
-    from tokendyno.cli.board_sheets import recommendation_sheets
     from tokendyno.cli.console import say
-    from tokendyno.cli.output import load_snapshot, print_table
+    from tokendyno.cli.render.board import recommendation_sheets
+    from tokendyno.cli.render.views import load_snapshot, print_table
 
     bounds, _ = split_limits(limits)
     prices = key_values("--price", price)

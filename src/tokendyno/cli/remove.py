@@ -27,7 +27,7 @@ def remove(
     """
     from tokendyno.analysis.picking import Records
     from tokendyno.cli.console import say
-    from tokendyno.cli.removal_display import counted, print_preview
+    from tokendyno.cli.render.remove import counted, print_preview
     from tokendyno.store import Store, edits
 
     if not (ids or fields or undo):

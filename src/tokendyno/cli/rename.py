@@ -18,7 +18,7 @@ def rename(
     The old name stays as an alias: results that arrive under it, and flags that give it, mean the new one.
     """
     from tokendyno.cli.console import say
-    from tokendyno.cli.formats import print_fact
+    from tokendyno.cli.render.formats import print_fact
     from tokendyno.store import Store, edits
 
     target, new = Store(store)._require_existing(), new and new.strip()

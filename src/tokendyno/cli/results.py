@@ -8,7 +8,7 @@ def results(
     *, fields: dict[str, Any], limit: LimitFlag = None, store: StoreFlag = None, form: FormatFlag = Format.table
 ) -> None:
     """List every stored result, failures included."""
-    from tokendyno.cli.board_sheets import listing_sheets
-    from tokendyno.cli.output import load_snapshot, print_table
+    from tokendyno.cli.render.board import listing_sheets
+    from tokendyno.cli.render.views import load_snapshot, print_table
 
     print_table(load_snapshot(store, fields, failures_count=True).results, form, listing_sheets, limit)

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from tokendyno.cli.flags import Format, FormatFlag, StoreFlag, field_flags
+from tokendyno.cli.flags import Format, FormatFlag, StoreFlag, field_flags, parse_timeout
 from tokendyno.records.fields import SETUP_FIELDS, SHAPE_FIELDS
 
 INTERRUPTED = 130  # as a shell reports SIGINT
@@ -12,13 +12,15 @@ INTERRUPTED = 130  # as a shell reports SIGINT
 
 @field_flags((*SETUP_FIELDS, *SHAPE_FIELDS))
 def run(
-    models: Annotated[list[str], Argument(metavar="MODEL", help="Hub ids or folders, or one SWEEP.toml.")],
+    models: Annotated[list[str], Argument(metavar="MODEL", help="Hub ids, folders, GGUF files, or one SWEEP.toml.")],
     *,
     fields: dict[str, Any],
     trials: Annotated[int | None, Option(help="Fresh processes for each setup. Default: 3.")] = None,
     iterations: Annotated[int | None, Option(help="Timed generations in a trial. Default: 5.")] = None,
     warmup: Annotated[int | None, Option(help="Untimed generations after the first call. Default: 1.")] = None,
-    timeout: Annotated[float | None, Option(help="Seconds that one trial may take. Default: 900.")] = None,
+    timeout: Annotated[
+        float | None, Option(metavar="TIME", parser=parse_timeout, help="How long one trial may take. Default: 900s.")
+    ] = None,
     machine: Annotated[str | None, Option(help="This machine's label. Default: from its hardware.")] = None,
     commit: Annotated[str | None, Option(help="The commit to record. Default: the working directory's.")] = None,
     weights: Annotated[
@@ -51,7 +53,7 @@ def run(
     a batch of 1 with 128 prompt tokens and 32 new tokens.
     """
     from tokendyno.cli.console import say
-    from tokendyno.cli.sweep_display import machines_hint, print_outcome, print_plan, progress_display
+    from tokendyno.cli.render.sweep import machines_hint, print_outcome, print_plan, progress_display
     from tokendyno.measure.runner import execute, planned, sweep_from
     from tokendyno.store import Store
 

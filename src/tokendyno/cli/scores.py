@@ -12,8 +12,8 @@ def scores(
     form: FormatFlag = Format.table,
 ) -> None:
     """List every stored quality score, unranked."""
-    from tokendyno.cli.formats import print_rows
-    from tokendyno.cli.score_sheets import score_sheets
+    from tokendyno.cli.render.formats import print_rows
+    from tokendyno.cli.render.scores import score_sheets
     from tokendyno.records.score import SCORE_COLUMNS, score_rows
     from tokendyno.store import Store
 

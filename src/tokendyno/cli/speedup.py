@@ -20,9 +20,9 @@ def speedup(
     """
     from tokendyno.analysis.speedups import make_speedups
     from tokendyno.cli.console import say
-    from tokendyno.cli.output import load_snapshot, print_table
-    from tokendyno.cli.sheets import print_sheets
-    from tokendyno.cli.speedup_sheets import speedup_sheets
+    from tokendyno.cli.render.sheets import print_sheets
+    from tokendyno.cli.render.speedup import speedup_sheets
+    from tokendyno.cli.render.views import load_snapshot, print_table
 
     snapshot = load_snapshot(store, fields)
     pairs = make_speedups(snapshot, by, baseline)

@@ -18,7 +18,7 @@ def create(
 ) -> None:
     """Make a token, and print it once."""
     from tokendyno.cli.console import say
-    from tokendyno.cli.formats import print_fact
+    from tokendyno.cli.render.formats import print_fact
     from tokendyno.store import Store
     from tokendyno.store.tokens import create_token
 
@@ -31,8 +31,8 @@ def create(
 @token.command("list")
 def list_(store: StoreFlag = None, form: FormatFlag = Format.table) -> None:
     """List the tokens by name."""
-    from tokendyno.cli.formats import print_rows
-    from tokendyno.cli.sheets import Sheet, text_columns
+    from tokendyno.cli.render.formats import print_rows
+    from tokendyno.cli.render.sheets import Sheet, text_columns
     from tokendyno.store import Store
     from tokendyno.store.tokens import TOKEN_COLUMNS, token_rows
 
@@ -45,7 +45,7 @@ def list_(store: StoreFlag = None, form: FormatFlag = Format.table) -> None:
 def revoke(name: Name, store: StoreFlag = None, form: FormatFlag = Format.table) -> None:
     """Refuse a token from now on, also on a running server."""
     from tokendyno.cli.console import say
-    from tokendyno.cli.formats import print_fact
+    from tokendyno.cli.render.formats import print_fact
     from tokendyno.store import Store
     from tokendyno.store.tokens import revoke_token
 

@@ -12,7 +12,7 @@ from tokendyno.errors import TokendynoError
 from tokendyno.gate.judging import judge_pairs, name_causes, parse_metrics
 from tokendyno.gate.report import Report
 from tokendyno.gate.subjects import Subject, profile_subjects, result_subjects
-from tokendyno.measure.host import git, git_state, same_commit
+from tokendyno.git import git, git_state, same_commit
 from tokendyno.records import Note
 from tokendyno.records.wording import short_commit
 from tokendyno.stats.verdict import judge

@@ -13,7 +13,7 @@ from tokendyno.errors import TokendynoError, unknown_choice
 from tokendyno.gate.commands import run_command
 from tokendyno.gate.subjects import WALL_TIME, incompleteness, result_subjects, stored_failure
 from tokendyno.gate.target_file import Target
-from tokendyno.measure.host import same_commit
+from tokendyno.git import same_commit
 from tokendyno.profiles.loading import is_id, load
 from tokendyno.profiles.reading import profile_files
 from tokendyno.profiles.summary import summarise

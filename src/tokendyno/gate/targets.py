@@ -12,7 +12,7 @@ from tokendyno.gate.subjects import higher_is_better
 from tokendyno.gate.target_file import Target, read_targets, rewrite_expected
 from tokendyno.gate.target_measuring import Measured, load_beside, measure_target
 from tokendyno.gate.tenstorrent_reports import as_device_perf, threshold_findings
-from tokendyno.measure.host import git_state
+from tokendyno.git import git_state
 from tokendyno.profiles.device_perf import DevicePerf, read_report
 from tokendyno.records import Note
 from tokendyno.stats.intervals import interval_95, prediction_margin

@@ -8,7 +8,7 @@ from tokendyno.errors import TokendynoError
 from tokendyno.gate.report import Finding, Outcome, Report
 from tokendyno.gate.target_file import Target
 from tokendyno.gate.target_measuring import Measured
-from tokendyno.measure.host import git_state
+from tokendyno.git import git_state
 from tokendyno.profiles.device_perf import DevicePerf, standing, write_merged, write_single
 from tokendyno.records import Note
 

@@ -1,4 +1,4 @@
-"""Facts about this computer and working directory, with nothing that names its user or host."""
+"""Facts about this computer, with nothing that names its user or host."""
 
 import getpass
 import os
@@ -7,7 +7,6 @@ import re
 import socket
 import subprocess
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
@@ -23,33 +22,6 @@ def host_hardware() -> Hardware:
         ram_mb=round(psutil.virtual_memory().total / 1e6),
         system=f"{platform.system()} {platform.machine()}",
     )
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def git_state(commit: str | None) -> tuple[str | None, str | None]:
-    """The commit and branch to record. `commit` overrides the working directory's."""
-    head = git("rev-parse", "--verify", "--quiet", "HEAD")
-    branch = git("symbolic-ref", "--short", "--quiet", "HEAD")
-    if commit:
-        return commit, branch if head and head.startswith(commit) else None
-    # Untracked files do not count: the store itself is usually one.
-    dirty = head and git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
-    return (f"{head}-dirty" if dirty else head), branch
-
-
-def same_commit(first: str, second: str) -> bool:
-    """Either may be abbreviated. A dirty tree is other code than its commit."""
-    shorter, longer = sorted((commit.removesuffix("-dirty") for commit in (first, second)), key=len)
-    is_prefix = len(shorter) >= 4 and longer.startswith(shorter)
-    return first == second or (is_prefix and first.endswith("-dirty") == second.endswith("-dirty"))
-
-
-def git(*arguments: str) -> str | None:
-    """Its output, or None where git fails or is absent."""
-    return _output("git", *arguments)
 
 
 def portable_path(path: str) -> str:

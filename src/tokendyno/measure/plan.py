@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import asdict, replace
 
 from tokendyno.errors import TokendynoError
+from tokendyno.git import git_state
 from tokendyno.measure.backends import BACKENDS
 from tokendyno.measure.backends.contract import ModelFacts
-from tokendyno.measure.host import git_state, portable_path
+from tokendyno.measure.host import portable_path
 from tokendyno.measure.survey import Offer, Survey
 from tokendyno.measure.sweep import Sweep
 from tokendyno.measure.trial import Job

@@ -20,6 +20,13 @@ DEFAULT_AXES: dict[str, list[Value]] = {
     "prompt_tokens": [128],
     "new_tokens": [32],
 }
+_MISTAKES = {
+    ("device", "gpu"): "Give cuda for an NVIDIA or AMD GPU, and mps for Apple's.",
+    **{
+        ("backend", server): f"Start that server yourself, and measure it with `tokendyno load URL --backend {server}`."
+        for server in ("vllm", "sglang", "tgi", "ollama")
+    },
+}
 _OPTION_CHOICES = {key: values for backend in BACKENDS.values() for key, values in backend.options.items()}
 _LEAST_COUNTS = {"trials": 1, "iterations": 1, "warmup": 0}
 _SWITCHES = ("profile", "quality", "random_weights")
@@ -185,6 +192,8 @@ def _axis(key: str, given: object) -> list[Value]:
     choices = _choices(key)
     for value in values:
         if choices and value not in choices and not (key == "device" and re.fullmatch(r"cuda:[1-9]\d*", str(value))):
+            if hint := _MISTAKES.get((key, str(value))):
+                raise TokendynoError(f"Unknown {key} {value!r}. {hint}")
             raise unknown_choice(key, value, choices + ["cuda:N"] * (key == "device"))
     return values
 

@@ -11,10 +11,11 @@ from tokendyno.errors import TokendynoError
 from tokendyno.measure.backends import import_backend
 from tokendyno.measure.backends.contract import Engine, UnsupportedError
 from tokendyno.measure.checkpoints import Checkpoint
-from tokendyno.measure.host import now, without_names
+from tokendyno.measure.host import without_names
 from tokendyno.measure.meters import Card, Meters
 from tokendyno.measure.prompts import PromptSource
 from tokendyno.records import Record, Setup, Trial, Workload
+from tokendyno.records.clock import now
 from tokendyno.records.result import Status
 
 JOULES_PER_KWH = 3.6e6

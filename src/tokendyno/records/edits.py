@@ -4,7 +4,6 @@ An edit changes how the other records are read, and never the records themselves
 hold the same edits agree, in whatever order those arrived.
 """
 
-import time
 from collections.abc import Iterable
 
 from tokendyno.records.result import Count, Record
@@ -26,11 +25,6 @@ class Renaming(Record, frozen=True):
     at_ms: Count
     old: str
     new: str | None = None
-
-
-def moment_after(earlier_ms: int | None) -> int:
-    """Now, in ms since 1970; but later than a change that came from a machine whose clock is ahead."""
-    return max(time.time_ns() // 1_000_000, (earlier_ms or 0) + 1)
 
 
 def machine_names(renamings: Iterable[Renaming]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from msgspec.structs import astuple, replace
 
 from tokendyno.errors import TokendynoError
 from tokendyno.records import AnyRecord, Record, Removal, Renaming, Result, SavedProfile, Score, Trial
-from tokendyno.records.edits import moment_after
+from tokendyno.records.clock import moment_after
 from tokendyno.store import row_cache
 from tokendyno.store.merging import Amend, amended, merged
 from tokendyno.store.tables import is_removed, read_results, read_scores

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tokendyno.errors import TokendynoError, unknown_choice
 from tokendyno.records import Removal, Renaming
-from tokendyno.records.edits import moment_after
+from tokendyno.records.clock import moment_after
 from tokendyno.records.identity import digest
 from tokendyno.store import Store, tables
 from tokendyno.store.adding import Tally, add_removal, add_renaming

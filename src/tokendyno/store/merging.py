@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from tokendyno.records import Result
-from tokendyno.records.edits import moment_after
+from tokendyno.records.clock import moment_after
 
 Amend = Callable[[Result], Result]
 

@@ -2,10 +2,10 @@
 
 import hashlib
 import secrets
-from datetime import UTC, datetime
 from typing import Any, Literal
 
 from tokendyno.errors import TokendynoError, unknown_choice
+from tokendyno.records.clock import now
 from tokendyno.store import Store
 
 Access = Literal["read", "write"]
@@ -24,7 +24,7 @@ def create_token(store: Store, name: str, access: Access) -> str:
             raise TokendynoError(f"There is a token named {name!r}. Revoke it first, or choose another name.")
         db.execute(
             "INSERT INTO tokens (hash, name, access, created_at) VALUES (?, ?, ?, ?)",
-            (_hash(token), name, access, _now()),
+            (_hash(token), name, access, now()),
         )
     return token
 
@@ -33,7 +33,7 @@ def revoke_token(store: Store, name: str) -> None:
     if name not in (names := [row["name"] for row in token_rows(store) if not row["revoked_at"]]):
         raise unknown_choice("token", name, names) if names else TokendynoError(f"{store.path} has no valid token.")
     with store._writing() as db:
-        db.execute("UPDATE tokens SET revoked_at = ? WHERE name = ? AND revoked_at IS NULL", (_now(), name))
+        db.execute("UPDATE tokens SET revoked_at = ? WHERE name = ? AND revoked_at IS NULL", (now(), name))
 
 
 def token_rows(store: Store) -> list[dict[str, Any]]:
@@ -51,7 +51,3 @@ def access_of(store: Store, token: str) -> Access | None:
 def _hash(token: str) -> str:
     """A token is 256 random bits, so a salt or a slow hash would add nothing."""
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
-
-
-def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from msgspec.structs import asdict, replace
 
 from tokendyno.errors import TokendynoError
-from tokendyno.measure.host import git_state, now, portable_path
+from tokendyno.git import git_state
+from tokendyno.measure.host import portable_path
 from tokendyno.measure.serving.capacity import ATTAINMENT, Capacity, find_capacity
 from tokendyno.measure.serving.crew import deferred_interrupt, run_job
 from tokendyno.measure.serving.driver import Job, drive, run_loop
@@ -17,6 +18,7 @@ from tokendyno.measure.serving.tally import Tally
 from tokendyno.measure.serving.texts import Writer, read_prompts
 from tokendyno.measure.serving.trials import trial_from
 from tokendyno.records import Provenance, Result, Workload
+from tokendyno.records.clock import now
 from tokendyno.records.identity import digest, run_result_id
 from tokendyno.records.names import model_name
 from tokendyno.records.wording import run_flags

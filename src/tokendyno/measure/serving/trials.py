@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from statistics import median
 
-from tokendyno.measure.host import now
 from tokendyno.measure.serving.driver import Job
 from tokendyno.measure.serving.tally import Tally
 from tokendyno.records import Note, Summary, Trial, Workload
+from tokendyno.records.clock import now
 
 BUSY_CPU = 0.85
 # A stamp is late by the lag at most. Below the first figure it is the system's usual jitter.

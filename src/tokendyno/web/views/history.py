@@ -6,7 +6,7 @@ from tokendyno.analysis.history import TRACKED, Track, make_history
 from tokendyno.analysis.picking import outside_profiles
 from tokendyno.analysis.series import Series, find_series
 from tokendyno.errors import TokendynoError
-from tokendyno.measure.ancestry import git_ancestry
+from tokendyno.git import git_ancestry
 from tokendyno.records import Note
 from tokendyno.records.identity import digest
 from tokendyno.store import Store

@@ -1,4 +1,4 @@
-"""Printing a view's table in the format asked for."""
+"""What the views of results share: saying why nothing matches, and cutting a long table short."""
 
 import sys
 
@@ -9,8 +9,8 @@ from tokendyno.analysis.snapshot import Snapshot
 from tokendyno.analysis.table import to_json, to_rows
 from tokendyno.cli.console import say
 from tokendyno.cli.flags import Format
-from tokendyno.cli.formats import SheetMaker, print_csv
-from tokendyno.cli.sheets import print_sheets
+from tokendyno.cli.render.formats import SheetMaker, print_csv
+from tokendyno.cli.render.sheets import print_sheets
 from tokendyno.records.fields import split_list
 from tokendyno.store import StoreLike, as_store
 

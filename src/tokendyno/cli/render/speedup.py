@@ -7,7 +7,7 @@ import msgspec
 import polars as pl
 
 from tokendyno.analysis.speedups import SPEEDUPS, summarise
-from tokendyno.cli.sheets import UNKNOWN, Column, Sheet
+from tokendyno.cli.render.sheets import UNKNOWN, Column, Sheet
 from tokendyno.records.row import Row
 
 _HEADERS = dict(zip(SPEEDUPS, ("Prefill", "Decode", "End-to-end"), strict=True))

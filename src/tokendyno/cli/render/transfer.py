@@ -7,9 +7,9 @@ from typer import Exit
 
 from tokendyno.cli.console import say
 from tokendyno.cli.flags import Format
-from tokendyno.cli.formats import print_rows
-from tokendyno.cli.sheets import Sheet
-from tokendyno.cli.tally_display import COUNT_HEADERS, count_columns, counts_in_brief
+from tokendyno.cli.render.formats import print_rows
+from tokendyno.cli.render.sheets import Sheet
+from tokendyno.cli.render.tally import COUNT_HEADERS, count_columns, counts_in_brief
 from tokendyno.errors import TokendynoError
 from tokendyno.records.row import Row
 from tokendyno.sharing.transfer import Transfer

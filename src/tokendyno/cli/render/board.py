@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from tokendyno.cli.result_sheets import by_workload, chosen_column, note_marks, result_sheet
-from tokendyno.cli.sheets import Column, Sheet
+from tokendyno.cli.render.results import by_workload, chosen_column, note_marks, result_sheet
+from tokendyno.cli.render.sheets import Column, Sheet
 from tokendyno.records.row import Row
 
 

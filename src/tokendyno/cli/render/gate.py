@@ -8,8 +8,8 @@ from typer import Exit
 
 from tokendyno.cli.console import say
 from tokendyno.cli.flags import Format
-from tokendyno.cli.formats import print_object
-from tokendyno.cli.sheets import Column, Sheet, as_markdown, footnote_marks
+from tokendyno.cli.render.formats import print_object
+from tokendyno.cli.render.sheets import Column, Sheet, as_markdown, footnote_marks
 from tokendyno.gate.junit import junit_xml
 from tokendyno.gate.report import WORST_FIRST, Finding, Policy, Report
 from tokendyno.gate.wording import advice, change_words, reference_words, value_words

@@ -9,22 +9,22 @@ from msgspec.structs import asdict, replace
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from tokendyno.cli.console import printable, say
-from tokendyno.cli.fitting import make_console
 from tokendyno.cli.flags import Format
+from tokendyno.cli.render.fitting import make_console
 from tokendyno.measure.estimate import estimate_memory
 from tokendyno.measure.plan import Task
 from tokendyno.measure.runner import Step
 from tokendyno.records import Hardware, Result
 from tokendyno.records.metrics import METRICS
 from tokendyno.records.row import Row
-from tokendyno.records.wording import setup_words, workload_words
+from tokendyno.records.wording import counts_in_words, setup_words, workload_words
 from tokendyno.store import Store
 
 
 def print_plan(tasks: list[Task], form: Format) -> None:
-    from tokendyno.cli.formats import print_rows
-    from tokendyno.cli.result_sheets import by_workload, result_sheet
-    from tokendyno.cli.sheets import Column, Sheet
+    from tokendyno.cli.render.formats import print_rows
+    from tokendyno.cli.render.results import by_workload, result_sheet
+    from tokendyno.cli.render.sheets import Column, Sheet
 
     def sheets(rows: list[Row]) -> Iterable[Sheet]:
         for title, group in by_workload(rows).items():
@@ -46,7 +46,7 @@ def print_plan(tasks: list[Task], form: Format) -> None:
         | _estimated(task)
         for task in tasks
     ]
-    say(f"Would run {sum(row['trials'] for row in rows)} trials of {len(rows)} setups.")
+    say(f"Would run {_amount(sum(row['trials'] for row in rows), len(rows))}.")
     print_rows(rows, list(rows[0]), form, sheets)
 
 
@@ -54,8 +54,8 @@ def print_outcome(results: list[Result], store: Store, form: Format) -> None:
     """This sweep's own board, with the setups that did not run at its foot."""
     from tokendyno.analysis.board import make_board
     from tokendyno.analysis.snapshot import Snapshot
-    from tokendyno.cli.board_sheets import board_sheets
-    from tokendyno.cli.output import print_table
+    from tokendyno.cli.render.board import board_sheets
+    from tokendyno.cli.render.views import print_table
 
     snapshot = Snapshot.load(store)
     own = snapshot.results.filter(snapshot.results["id"].is_in([result.id for result in results]))
@@ -113,7 +113,7 @@ def progress_display(tasks: list[Task]) -> Iterator[Callable[[Step], None]]:
 
     total = sum(len(task.trials) for task in tasks)
     machines = ", ".join(dict.fromkeys(task.result.machine for task in tasks))
-    say(f"Running {total} trials of {len(tasks)} setups on {machines}." if total else "Every trial is already stored.")
+    say(f"Running {_amount(total, len(tasks))} on {machines}." if total else "Every trial is already stored.")
     try:
         yield report
     finally:
@@ -175,3 +175,7 @@ def _time_left(seconds: float | None) -> str:
         return ""
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60} h {minutes % 60} min left" if minutes >= 60 else f"{minutes}:{seconds:02} left"
+
+
+def _amount(trials: int, setups: int) -> str:
+    return f"{counts_in_words(trial=trials) if trials else '0 trials'} of {counts_in_words(setup=setups)}"

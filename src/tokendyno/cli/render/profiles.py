@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from tokendyno.cli.flags import Format
-from tokendyno.cli.formats import print_rows
-from tokendyno.cli.sheets import UNKNOWN, Column, Sheet, shortened, text_columns
+from tokendyno.cli.render.formats import print_rows
+from tokendyno.cli.render.sheets import UNKNOWN, Column, Sheet, shortened, text_columns
 from tokendyno.records.row import Row
 from tokendyno.records.wording import duration, short_operator
 

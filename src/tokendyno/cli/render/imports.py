@@ -4,9 +4,9 @@ from collections import Counter
 
 from tokendyno.cli.console import printable, say
 from tokendyno.cli.flags import Format
-from tokendyno.cli.formats import print_rows
-from tokendyno.cli.sheets import Column, Sheet
-from tokendyno.cli.tally_display import COUNT_HEADERS, count_columns, counts_in_brief
+from tokendyno.cli.render.formats import print_rows
+from tokendyno.cli.render.sheets import Column, Sheet
+from tokendyno.cli.render.tally import COUNT_HEADERS, count_columns, counts_in_brief
 from tokendyno.readers.importing import ImportedFile
 from tokendyno.records.row import Row
 

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tokendyno.cli.console import printable
-from tokendyno.cli.sheets import Column, Sheet
+from tokendyno.cli.render.sheets import Column, Sheet
 
 _GAP = 2
 _LEAST_TEXT_WIDTH = 14

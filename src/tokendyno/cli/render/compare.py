@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from tokendyno.analysis.comparison import geometric_means
-from tokendyno.cli.result_sheets import by_workload, figure_column, note_marks, spread_legend
-from tokendyno.cli.sheets import UNKNOWN, Column, Sheet
+from tokendyno.cli.render.results import by_workload, figure_column, note_marks, spread_legend
+from tokendyno.cli.render.sheets import UNKNOWN, Column, Sheet
 from tokendyno.records.metrics import COMPARED, METRICS
 from tokendyno.records.row import Row
 

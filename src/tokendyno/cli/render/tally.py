@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from tokendyno.cli.sheets import Column
+from tokendyno.cli.render.sheets import Column
 from tokendyno.records.row import Row
 
 COUNT_HEADERS = {

@@ -8,7 +8,7 @@ import msgspec
 
 from tokendyno.cli.console import say
 from tokendyno.cli.flags import Format
-from tokendyno.cli.sheets import Sheet, print_sheets, text_columns
+from tokendyno.cli.render.sheets import Sheet, print_sheets, text_columns
 from tokendyno.records.row import Row
 
 if TYPE_CHECKING:

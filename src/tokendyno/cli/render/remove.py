@@ -6,8 +6,8 @@ from tokendyno.analysis.picking import Records
 from tokendyno.analysis.table import map_distinct
 from tokendyno.cli.console import say
 from tokendyno.cli.flags import Format
-from tokendyno.cli.formats import print_rows
-from tokendyno.cli.sheets import Sheet, shortened, text_columns
+from tokendyno.cli.render.formats import print_rows
+from tokendyno.cli.render.sheets import Sheet, shortened, text_columns
 from tokendyno.records.fields import SETUP_KEYS
 from tokendyno.records.row import Row
 from tokendyno.records.wording import counts_in_words, setup_words

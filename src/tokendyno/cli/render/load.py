@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from tokendyno.cli.console import say
 from tokendyno.cli.flags import Format
-from tokendyno.cli.formats import print_rows
-from tokendyno.cli.result_sheets import figure_column, note_marks, spread_legend
-from tokendyno.cli.sheets import Column, Sheet
+from tokendyno.cli.render.formats import print_rows
+from tokendyno.cli.render.results import figure_column, note_marks, spread_legend
+from tokendyno.cli.render.sheets import Column, Sheet
 from tokendyno.measure.serving.capacity import ATTAINMENT, Capacity
 from tokendyno.records import Result
 from tokendyno.records.metrics import METRICS

@@ -9,7 +9,7 @@ from tokendyno.analysis.history import History, Point, Track
 from tokendyno.analysis.series import Found
 from tokendyno.cli.console import say
 from tokendyno.cli.flags import Format
-from tokendyno.cli.sheets import Column, Sheet, print_sheets
+from tokendyno.cli.render.sheets import Column, Sheet, print_sheets
 from tokendyno.stats.changes import FEWEST_POINTS
 
 _BARS = "▁▂▃▄▅▆▇█"

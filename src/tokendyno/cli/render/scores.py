@@ -1,7 +1,7 @@
 """Score rows as a sheet."""
 
-from tokendyno.cli.result_sheets import note_marks
-from tokendyno.cli.sheets import Column, Sheet, text_columns
+from tokendyno.cli.render.results import note_marks
+from tokendyno.cli.render.sheets import Column, Sheet, text_columns
 from tokendyno.records.row import Row
 
 

@@ -60,7 +60,10 @@ def footnote_marks(
 
 
 def print_sheets(sheets: Iterable[Sheet], form: Format) -> None:
-    from tokendyno.cli.fitting import make_console, print_fitted  # Rich is slow to import, and JSON needs none of it
+    from tokendyno.cli.render.fitting import (
+        make_console,
+        print_fitted,
+    )  # Rich is slow to import, and JSON needs none of it
 
     console = make_console()
     for number, sheet in enumerate(sheets):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from tokendyno.cli.sheets import UNKNOWN, Column, Sheet, footnote_marks
+from tokendyno.cli.render.sheets import UNKNOWN, Column, Sheet, footnote_marks
 from tokendyno.records.fields import FIELDS, SETUP_FIELDS
 from tokendyno.records.metrics import ALL_METRICS
 from tokendyno.records.row import Row

@@ -1,0 +1,1 @@
+"""What the commands print: sheets for people, and rows for programs."""
