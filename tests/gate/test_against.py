@@ -148,7 +148,7 @@ def test_the_gate_fails_on_a_slowed_operator_of_a_real_model_and_names_it_first(
     measure(real_model, commit="sound", **settings)
     sweep = sweep_from((real_model,), settings | {"commit": "slowed"}, trust_remote_code=False)
     with closing(WorkersByBackend()) as own:
-        tasks = [replace(task, model=replace(task.model, modules=("slow_gelu",))) for task in plan(sweep, own)]
+        tasks = [replace(task, model=replace(task.model, modules={"slow_gelu": True})) for task in plan(sweep, own)]
         execute(tasks, own, store, sweep)
     report = cli_json("check", "--against", "sound", "--commit", "slowed", expect=1)
     (decode,) = [row for row in report["metrics"] if row["metric"] == "decode_tokens_per_s"]

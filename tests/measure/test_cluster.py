@@ -174,7 +174,7 @@ def test_a_lost_node_is_made_up_for_and_a_lost_driver_resumes(cluster, gguf, spy
     (kept,) = store.results()
     assert [trial.status for trial in kept.trials] == ["ok", "ok"]
 
-    assert "Running 1 trials" in finish(cluster, [*command, "--resume"])[1]
+    assert "Running 1 trial of" in finish(cluster, [*command, "--resume"])[1]
     (result,) = store.results()
     assert (result.id, result.trials[:2], result.trials[2].status) == (kept.id, kept.trials, "ok")
 

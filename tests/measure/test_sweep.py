@@ -29,8 +29,8 @@ def test_lists_multiply_and_spellings_of_one_value_count_once():
     ("settings", "message"),
     [
         ({"dtype": "flaot16"}, "Unknown dtype 'flaot16'. Did you mean float16. Choose from: float32, float16, bf"),
-        ({"device": "gpu"}, "cpu, cuda, mps, cuda:N"),
-        ({"backend": "tgi"}, "Choose from: pytorch"),
+        ({"device": "tpu"}, "cpu, cuda, mps, cuda:N"),
+        ({"backend": "jax"}, "Choose from: pytorch"),
         ({"batch_size": "0"}, "--batch-size takes a whole number of at least 1, not '0'"),
         ({"new_tokens": "1.5"}, "whole number"),
         ({"threads": True}, "whole number"),

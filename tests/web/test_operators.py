@@ -139,7 +139,7 @@ def test_a_single_file_needs_no_server_and_refuses_a_bad_path(profiled, tmp_path
     code = "import sys, tokendyno.web.operators_file; sys.exit('fastapi' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
     run = partial(cli, "ops", profiled._profiles()[0].id, "--store", profiled.path, "--html")
-    assert "Cannot write the page" in run(tmp_path / "missing" / "out.html", expect=2).stderr
+    assert "Cannot write the page" in run(tmp_path, expect=2).stderr
     Path("ops.csv").write_text("mine")
     with pytest.raises(TokendynoError, match="overwrite the profile"):
         write_operators_page(Path("ops.csv"), {"./ops.csv": BEFORE}, Query())

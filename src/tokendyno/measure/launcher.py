@@ -10,7 +10,7 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection, wait
@@ -28,7 +28,7 @@ class Call(NamedTuple):
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     timeout_s: float
-    preload: tuple[str, ...] = ()
+    preload: Mapping[str, bool] = {}  # modules; true for those that the launcher itself may import
 
 
 class Death(NamedTuple):
@@ -46,8 +46,9 @@ def serve(parent: Connection, backend_name: str) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             call = parent.recv()
-            for module in call.preload:
-                import_module(module)
+            for module, is_shared in call.preload.items():
+                if is_shared and can_fork:
+                    import_module(module)
             gc.freeze()  # else a worker's first collection copies every inherited page
             parent.send(_in_worker("fork" if can_fork else "spawn", call, parent))
 
@@ -95,6 +96,8 @@ def _work(call: Call, answer: Connection) -> None:
     _die_with_parent(signal.SIGKILL)
     with suppress(OSError):  # when memory runs out, the kernel should end this process and not the sweep
         Path("/proc/self/oom_score_adj").write_text("1000")
+    for module in call.preload:  # so that no import counts as loading the model
+        import_module(module)
     try:
         answer.send(call.function(*call.arguments))
     except TokendynoError as error:

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
@@ -41,7 +41,9 @@ class Workers:
         self._backend = backend
         self._start()
 
-    def call(self, function: Callable[..., T], *arguments: Any, timeout_s: float, preload: tuple[str, ...] = ()) -> T:
+    def call(
+        self, function: Callable[..., T], *arguments: Any, timeout_s: float, preload: Mapping[str, bool] = {}
+    ) -> T:
         self._output.seek(0)  # the launcher shares this position
         self._output.truncate()
         try:

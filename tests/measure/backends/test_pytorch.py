@@ -123,10 +123,18 @@ def test_the_config_gives_the_caches_size_and_the_experts(edited_model, changes,
     assert (facts.cache_values, facts.is_mixture) == (cache_values, is_mixture)
 
 
-@pytest.mark.parametrize(("awake", "modules"), [(False, ("transformers.models.llama.modeling_llama",)), (True, ())])
-def test_a_model_whose_import_wakes_cuda_is_not_imported_before_the_fork(tiny_llama, monkeypatch, awake, modules):
+@pytest.mark.parametrize("awake", [False, True])
+def test_a_model_whose_import_wakes_cuda_is_not_imported_before_the_fork(tiny_llama, monkeypatch, awake):
     monkeypatch.setattr("torch.cuda.is_initialized", lambda: awake)
-    assert pytorch.describe_model(locate(str(tiny_llama))).modules == modules
+    modules = pytorch.describe_model(locate(str(tiny_llama))).modules
+    assert modules == {"transformers.models.llama.modeling_llama": not awake}
+
+
+def test_such_a_module_is_imported_in_the_worker_alone_and_before_its_call(workers):
+    def is_imported(**options):
+        return workers["pytorch"].call(eval, "'this' in __import__('sys').modules", timeout_s=120, **options)
+
+    assert (is_imported(preload={"this": False}), is_imported()) == (True, False)
 
 
 def test_a_text_is_tokenized_as_one_passage(tiny_llama):

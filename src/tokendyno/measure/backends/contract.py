@@ -27,7 +27,7 @@ class ModelFacts(Record, frozen=True):
     encoder_decoder: bool
     defaults: Setup
     prompts: PromptSource
-    modules: tuple[str, ...] = ()  # worth importing once, ahead of all trials
+    modules: dict[str, bool] = {}  # to import before a trial; true where that may be done once, before the fork
     cache_values: int | None = None  # keys and values that one token adds to the cache, in all layers
     is_mixture: bool = False  # of experts, of which a step reads only some
 

@@ -44,7 +44,7 @@ def describe_model(checkpoint: Checkpoint) -> ModelFacts:
         encoder_decoder=False,
         defaults=defaults,
         prompts=read_prompts(checkpoint),
-        modules=("onnxruntime_genai",),
+        modules={"onnxruntime_genai": True},
         cache_values=2 * layers * cache_heads * head_size if layers and cache_heads and head_size else None,
         is_mixture=is_mixture,
     )

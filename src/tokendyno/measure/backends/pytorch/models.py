@@ -64,7 +64,7 @@ def describe_model(checkpoint: Checkpoint) -> ModelFacts:
         encoder_decoder=bool(config.is_encoder_decoder),
         defaults=_defaults(config, skeleton),
         prompts=prompts,
-        modules=_safe_before_fork(type(skeleton).__module__),
+        modules=_imports(type(skeleton).__module__),
         cache_values=_cache_values(text_config),
         is_mixture=(_count(text_config, *_EXPERT_KEYS) or 0) > 1,
     )
@@ -74,9 +74,9 @@ def tokenize(checkpoint: Checkpoint, text: str) -> PromptSource:
     return _tokenized(checkpoint, [text])
 
 
-def _safe_before_fork(module: str) -> tuple[str, ...]:
-    """Not a model whose import woke CUDA here, as it does where torchao is installed: no fork could then use it."""
-    return (module,) if module.startswith("transformers.") and not torch.cuda.is_initialized() else ()
+def _imports(module: str) -> dict[str, bool]:
+    """With torchao installed, importing a model wakes CUDA, and no later fork could use it."""
+    return {module: not torch.cuda.is_initialized()} if module.startswith("transformers.") else {}
 
 
 def _count(config: Any, *keys: str) -> int | None:
