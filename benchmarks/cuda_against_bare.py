@@ -53,7 +53,7 @@ def reported(folder: Path) -> dict[tuple[int, int], dict]:
 
 def bare(batch_size: int, prompt_tokens: int) -> dict[str, float]:
     empty_mb = used_mb()
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16, device_map="cuda")
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16, device_map="cuda", use_kernels=False)
     model.generation_config = GenerationConfig(do_sample=False)  # with no end token
 
     def seconds(new_tokens: int = NEW_TOKENS) -> float:

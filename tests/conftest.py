@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import closing
 
@@ -11,6 +12,9 @@ pytest_plugins = ["tiny_models"]
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of some hundred commands compiles the package anew
+os.environ["OMP_WAIT_POLICY"] = "passive"  # tests run side by side, and a spinning thread would take another's core
+gc.set_threshold(100_000)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -42,10 +46,11 @@ def store():
 
 @pytest.fixture(scope="session")
 def workers():
-    """Real workers, shared so that the tests import torch only once."""
+    """Real workers, shared so that the tests import torch, and the tiny models' code, only once."""
     from tokendyno.measure.workers import WorkersByBackend
 
     with closing(WorkersByBackend()) as shared:
+        shared["pytorch"].call(os.getpid, timeout_s=300, preload={"transformers.models.llama.modeling_llama": True})
         yield shared
 
 

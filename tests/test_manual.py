@@ -9,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -62,7 +63,8 @@ def test_a_pages_commands_run_on_the_tours_store(page, words, store):
     assert (words in re.sub(r"(?<=127.0.0.1:)\d+", "8321", shown), "No result" in shown) == (True, False)
 
 
-def test_the_python_examples_run(real_model, capsys):
+def test_the_python_examples_run(real_model, capsys, workers, monkeypatch):
+    monkeypatch.setattr("tokendyno.measure.runner.closing", lambda unused: nullcontext(workers))
     exec(blocks("README.md", "python")[0])
     assert sorted(line.split()[1] for line in capsys.readouterr().out.splitlines()) == ["bfloat16", "float32"]
     shutil.copytree(ROOT / "examples", "examples")

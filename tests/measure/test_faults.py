@@ -33,10 +33,10 @@ def all_gone(pids):
     [
         ("crash", "The worker crashed (Segmentation fault). Its last output: about to fall over"),
         ("killed", "The worker was killed (SIGKILL), most likely because the system ran out of memory."),
-        ("launcher", "The worker was killed (SIGKILL)"),
         ("memory", "Out of memory."),
         ("error", "ValueError: cannot read ~/secret"),
         ("short", "RuntimeError: the model produced 3 tokens where 4 were asked for"),
+        ("launcher", "The worker was killed (SIGKILL)"),  # last, since the next launcher must import everything again
     ],
 )
 def test_a_broken_setup_is_stored_once_and_the_sweep_goes_on(measure, faulty_model, store, fault, reason):
@@ -90,6 +90,8 @@ def test_an_ended_sweep_keeps_its_trials_leaves_no_worker_and_resumes(faulty_mod
     (kept,) = store.results()
     assert (kept.setup.dtype, len(kept.trials)) == ("float32", 1)
 
+    if ending == signal.SIGINT:
+        return  # it has left the same store as the other
     (folder / "mended").touch()
     assert "Running 3 trials" in cli(*arguments, "--resume").stderr
     assert [(row["dtype"], row["trials"]) for row in cli_json("results")] == [("float32", 2), ("float16", 2)]

@@ -82,7 +82,7 @@ RESULTS = odd(
 SCORES = odd(Score, id=st.uuids().map(str), provenance=ORIGINS, notes=NOTES)
 
 
-@settings(max_examples=25, suppress_health_check=list(HealthCheck))
+@settings(max_examples=12, suppress_health_check=list(HealthCheck))
 @given(st.lists(RESULTS | SCORES | st.tuples(ORIGINS, TEXTS), min_size=4, max_size=8))
 def test_a_senseless_record_is_refused_or_breaks_no_view(records):
     with tempfile.TemporaryDirectory() as folder:

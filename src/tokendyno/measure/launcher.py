@@ -39,6 +39,7 @@ class Death(NamedTuple):
 
 def serve(parent: Connection, backend_name: str) -> None:
     _die_with_parent(signal.SIGTERM)
+    gc.disable()  # imports make no garbage, and collecting takes a quarter of their time
     backend = import_backend(backend_name)
     signal.signal(signal.SIGTERM, _end)
     # Apple's frameworks do not survive a fork.
@@ -98,6 +99,7 @@ def _work(call: Call, answer: Connection) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     for module in call.preload:  # so that no import counts as loading the model
         import_module(module)
+    gc.enable()
     try:
         answer.send(call.function(*call.arguments))
     except TokendynoError as error:

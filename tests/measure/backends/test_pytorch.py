@@ -8,6 +8,7 @@ from helpers import note_codes
 from msgspec.structs import replace
 
 from tokendyno.measure.backends import pytorch
+from tokendyno.measure.backends.pytorch.loading import load_model
 from tokendyno.measure.checkpoints import locate
 from tokendyno.records import Setup, Workload
 
@@ -143,3 +144,14 @@ def test_a_text_is_tokenized_as_one_passage(tiny_llama):
     text = "One paragraph.\n\nAnd another."
     (passage,) = pytorch.tokenize(locate(str(tiny_llama)), text).passages
     assert AutoTokenizer.from_pretrained(tiny_llama).decode(passage) == text
+
+
+def test_no_layer_is_swapped_for_a_kernel_from_the_hub(tiny_llama):
+    setup = Setup("pytorch", "cpu", "float32", "sdpa", "none", "none", "none", "dynamic")
+    assert load_model(locate(str(tiny_llama)), setup, "cpu")[0].use_kernels is False
+
+
+def test_cuda_graphs_over_a_dynamic_cache_are_unsupported_with_a_way_out():
+    error = RuntimeError("Error: accessing tensor output of CUDAGraphs that has been overwritten by a subsequent run.")
+    status, reason = pytorch.classify(error)
+    assert (status, "--cache static" in reason) == ("unsupported", True)

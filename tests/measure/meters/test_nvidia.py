@@ -128,6 +128,13 @@ def test_growth_is_doubted_when_unlisted_processes_hold_memory(trial, devices):
     assert (reading.memory_used_mb, codes(reading)) == (3000, ["memory_doubtful"])
 
 
+@pytest.mark.parametrize(("used", "expected"), [(1_429_012_480, []), (22_000 * MB, ["gpu_busy"])])
+def test_neighbours_that_a_container_hides_show_in_the_cards_memory(trial, used, expected):
+    """The first is an H100 with one process, which has 513 MB of the driver's beside it."""
+    reading = trial(processes=[(ME, 916_455_424)], used=used)
+    assert (round(reading.memory_used_mb), codes(reading)) == (916, expected)
+
+
 def test_a_process_that_arrives_later_is_noted_and_its_memory_left_out(trial):
     message = (
         "1 other process was on the card, which can slow the run and add to its energy. "

@@ -53,7 +53,7 @@ class GpuWatch:
         before = [process for process in self._before if own is None or process.pid != self._pid]
         # Once the model is loaded, one entry is ours, under whatever pid.
         others = max(len(before), len(self._at_start) - 1, len(listed) - 1)
-        notes = self._busy_notes(others)
+        notes = self._busy_notes(others, (used - own) / MB if used and own else 0)
         if own is not None:
             return own / MB, notes
         if used is None or self._used_before is None or used <= self._used_before:
@@ -76,11 +76,13 @@ class GpuWatch:
         own = sizes[0] if len(sizes) == 1 else None
         return own if own and (not card_bytes or own <= card_bytes) else None
 
-    def _busy_notes(self, others: int) -> list[Note]:
+    def _busy_notes(self, others: int, rest_mb: float) -> list[Note]:
         if others:
             seen = f"{others} other {'process was' if others == 1 else 'processes were'} on the card"
         elif self._busy_before >= BUSY_PERCENT:
             seen = f"The card was {self._busy_before}% busy before the model was loaded"
+        elif rest_mb > EMPTY_CARD_MB:  # in a container, the driver may list our process alone
+            seen = f"Processes that the driver does not list held {rest_mb / 1000:.1f} GB of the card"
         else:
             return []
         advice = "Another job or a desktop may be sharing it; try a free card."

@@ -15,6 +15,8 @@ from tokendyno.measure.checkpoints import Checkpoint
 from tokendyno.records import Note, Setup
 
 _SEED = 0
+# On a GPU, transformers would otherwise download kernels for some layers, which no field of the setup would show.
+_INSTALLED_KERNELS = {"use_kernels": False}
 _RANDOM_WEIGHTS = Note(
     "random_weights",
     "The weights are random, so the text means nothing, and the load time is that of drawing them. "
@@ -60,7 +62,7 @@ def _build(checkpoint: Checkpoint, setup: Setup, device: Any) -> tuple[Any, list
         stored["backend"] = kernels[setup.kernel] if setup.kernel else "auto"
         options["config"] = config
     model, loading = auto_class(config).from_pretrained(
-        checkpoint.location, device_map=device, output_loading_info=True, **options, **arguments
+        checkpoint.location, device_map=device, output_loading_info=True, **_INSTALLED_KERNELS, **options, **arguments
     )
     if not (untrained := sorted(loading["missing_keys"])):
         return model, []
@@ -81,6 +83,7 @@ def _random_model(checkpoint: Checkpoint, config: Any, setup: Setup, device: Any
     with torch.device(device if scheme is None else "cpu"):
         model = auto_class(config).from_config(config, trust_remote_code=checkpoint.trust_remote_code, **options)
     if scheme is not None:
+        options = options | _INSTALLED_KERNELS
         model = type(model).from_pretrained(
             None, config=config, state_dict=model.state_dict(), device_map=device, quantization_config=scheme, **options
         )
