@@ -15,7 +15,7 @@ from team import Server
 
 from tokendyno import Store
 
-READERS, READING_S, ARRIVALS = 16, 10, 20_000
+READERS, READING_S, ARRIVALS, MOST_PULLED = 16, 10, 20_000, 100_000
 
 
 def visits_a_second(server: Server) -> float:
@@ -55,8 +55,9 @@ def measure(folder: Path, count: int) -> None:
 
         some = timed(TOKENDYNO, "pull", server.url, "--model", "acme/model-1", "--store", folder / "some.db")
         print(f"Pulling one model's {len(Store(folder / 'some.db').results())} results: {some.seconds:.1f} s")
-        first, again = (timed(TOKENDYNO, "pull", server.url, "--store", folder / "copy.db") for _ in range(2))
-        print(f"Pulling everything: {first.seconds:.1f} s; again, with nothing new: {again.seconds:.1f} s")
+        if count <= MOST_PULLED:
+            first, again = (timed(TOKENDYNO, "pull", server.url, "--store", folder / "copy.db") for _ in range(2))
+            print(f"Pulling everything: {first.seconds:.1f} s; again, with nothing new: {again.seconds:.1f} s")
         print(
             f"A backup: {timed(TOKENDYNO, 'backup', folder / 'backup.db', '--store', server.store.path).seconds:.1f} s"
         )

@@ -22,6 +22,7 @@ class Server:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
+        self._client = httpx.Client(base_url=self.url, trust_env=False, timeout=300)
 
     def start(self) -> None:
         command = [TOKENDYNO, "serve", "--port", str(self.port), "--store", self.store.path]
@@ -43,9 +44,8 @@ class Server:
     def visit(self) -> float:
         """The seconds for the requests that the page makes before it shows its first rows."""
         started = time.perf_counter()
-        with httpx.Client(base_url=self.url, trust_env=False, timeout=300) as client:
-            for path in ("/", "/_page/revision", "/_page/data/overview"):
-                client.get(path).raise_for_status()
-            if workloads := client.get("/_page/data/board").raise_for_status().json()["workloads"]:
-                client.get(f"/_page/data/{workloads[0]['rankings'][0]['head']}").raise_for_status()
+        for path in ("/", "/_page/revision", "/_page/data/overview"):
+            self._client.get(path).raise_for_status()
+        if workloads := self._client.get("/_page/data/board").raise_for_status().json()["workloads"]:
+            self._client.get(f"/_page/data/{workloads[0]['rankings'][0]['head']}").raise_for_status()
         return time.perf_counter() - started

@@ -43,7 +43,9 @@ def test_an_old_store_opens_whole(script, store):
     bodies = restore(script, store)
     printed = json.loads(script.with_suffix(".json").read_text(encoding="utf-8"))
     rows = to_rows(load_table(store))
-    assert [{key: row[key] for key in old} for row, old in zip(rows, printed, strict=True)] == printed
+    for row, old in zip(rows, printed, strict=True):
+        expected = {key: pytest.approx(own, rel=1e-9) if isinstance(own, float) else own for key, own in old.items()}
+        assert {key: row[key] for key in old} == expected
     trials = plain([trial for result in store.results() for trial in result.trials])
     assert by_id(trials) == by_id(bodies["trials"])
     assert plain(store.scores()) == bodies.get("scores", [])

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, median, stdev
+from functools import cache
+from statistics import fmean, median
 
 
 def percentile(values: Sequence[float], percent: float) -> float:
@@ -29,8 +30,9 @@ def interval_95(values: Sequence[float]) -> tuple[float, float] | None:
     if min(values) == max(values):
         return values[0], values[0]
     logs = [math.log(value) for value in values]
-    half_width = _t_975(len(logs)) * stdev(logs) / math.sqrt(len(logs))
     centre, middle = fmean(logs), median(values)
+    # Not statistics.stdev, whose exact fractions would take most of the time of storing a result.
+    half_width = _t_975(len(logs)) * math.dist(logs, [centre] * len(logs)) / math.sqrt(len(logs) * (len(logs) - 1))
     try:
         return min(math.exp(centre - half_width), middle), max(math.exp(centre + half_width), middle)
     except OverflowError:
@@ -46,6 +48,7 @@ def mean_interval_95(values: Sequence[float]) -> tuple[float, tuple[float, float
     return mean, (mean - half_width, mean + half_width)
 
 
+@cache
 def _t_975(count: int) -> float:
     from scipy.special import stdtrit  # slow to import, and most commands never get here
 
