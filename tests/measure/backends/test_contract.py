@@ -35,7 +35,7 @@ def measured(workers, real_model, tmp_path_factory):
     for name in ("tokenizer.json", "tokenizer_config.json"):
         snapshot = Path(hf_hub_download(MODEL, name)).parent
     write_gguf(snapshot, folder / "model.gguf")
-    (folder / "text").write_text("".join(passages()[:3]))
+    (folder / "text").write_text("".join(passages()[:4]))
     settings = SMALL | {"backend": list(BACKENDS), "weights": folder / "model.gguf", "text": folder / "text"}
     settings |= {"quantization": "none,int8,int4", "dtype": "float32,float16", "attention": "sdpa", "threads": 1}
     settings["exclude"] = [
