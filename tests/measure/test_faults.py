@@ -90,8 +90,6 @@ def test_an_ended_sweep_keeps_its_trials_leaves_no_worker_and_resumes(faulty_mod
     (kept,) = store.results()
     assert (kept.setup.dtype, len(kept.trials)) == ("float32", 1)
 
-    if ending == signal.SIGINT:
-        return  # it has left the same store as the other
     (folder / "mended").touch()
     assert "Running 3 trials" in cli(*arguments, "--resume").stderr
     assert [(row["dtype"], row["trials"]) for row in cli_json("results")] == [("float32", 2), ("float16", 2)]

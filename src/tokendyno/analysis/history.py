@@ -18,6 +18,7 @@ from tokendyno.records.row import Row, known_values
 from tokendyno.stats.changes import FEWEST_POINTS, Level, find_levels
 from tokendyno.stats.intervals import interval_95
 from tokendyno.store import Store
+from tokendyno.store.tables import AMONG, as_list
 
 TRACKED = METRICS | {"total_ns": Metric("total_ns", "Kernel time", "ms", False, 1e-6)}
 CHANGE_KEYS = (
@@ -111,7 +112,7 @@ def _trials_to_pool(store: Store, commits: list[list[Row]]) -> dict[str, list[Ro
     ids = [run["id"] for runs in commits if len(runs) > 1 for run in runs if run["trials"] > 1]
     if not ids:
         return {}
-    results = store._select("results.id IN (SELECT value FROM json_each(?))", msgspec.json.encode(ids).decode())
+    results = store._select(f"results.id {AMONG}", as_list(ids))
     return {result.id: rows for result in results if (rows := _trial_rows(result))}
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tokendyno.measure.plan import Task
 from tokendyno.records import Result
 from tokendyno.records.identity import pool_key
+from tokendyno.store.store import with_current_name
 
 
 def without_stored_trials(tasks: list[Task], stored: list[Result], renamed: Mapping[str, str]) -> list[Task]:
@@ -19,11 +20,7 @@ def without_stored_trials(tasks: list[Task], stored: list[Result], renamed: Mapp
     for result in stored:
         if result.trials[-1].stands_for is None:  # a flat row read back has no trials to add to
             pools[pool_key(result)].append(result)
-
-    def pool(result: Result) -> list[Result]:
-        return pools[pool_key(replace(result, machine=renamed.get(result.machine, result.machine)))]
-
-    return [_resumed(task, pool(task.result)) for task in tasks]
+    return [_resumed(task, pools[pool_key(with_current_name(task.result, renamed))]) for task in tasks]
 
 
 def _resumed(task: Task, pool: list[Result]) -> Task:

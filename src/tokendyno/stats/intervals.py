@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from statistics import fmean, median
+from statistics import median
 
 
 def percentile(values: Sequence[float], percent: float) -> float:
@@ -15,7 +15,7 @@ def percentile(values: Sequence[float], percent: float) -> float:
 
 
 def mean_and_deviation(values: Sequence[float]) -> tuple[float, float | None]:
-    """The sample deviation, which one value does not have."""
+    """The sample deviation, which one value does not have. statistics.stdev's exact fractions are too slow."""
     mean = sum(values) / len(values)
     return mean, math.dist(values, [mean] * len(values)) / math.sqrt(len(values) - 1) if len(values) > 1 else None
 
@@ -30,9 +30,8 @@ def interval_95(values: Sequence[float]) -> tuple[float, float] | None:
     if min(values) == max(values):
         return values[0], values[0]
     logs = [math.log(value) for value in values]
-    centre, middle = fmean(logs), median(values)
-    # Not statistics.stdev, whose exact fractions would take most of the time of storing a result.
-    half_width = _t_975(len(logs)) * math.dist(logs, [centre] * len(logs)) / math.sqrt(len(logs) * (len(logs) - 1))
+    (centre, deviation), middle = mean_and_deviation(logs), median(values)
+    half_width = _t_975(len(logs)) * (deviation or 0) / math.sqrt(len(logs))
     try:
         return min(math.exp(centre - half_width), middle), max(math.exp(centre + half_width), middle)
     except OverflowError:

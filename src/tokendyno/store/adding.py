@@ -90,7 +90,8 @@ def add_score(db: sqlite3.Connection, score: Score, tally: Tally) -> None:
         tally.count_notes([note.code for note in score.notes])
     else:
         tally.already_stored += 1
-        tally.other_precision += score.precision not in (None, next(read_scores(db, "id = ?", score.id)).precision)
+        if score.precision is not None:
+            tally.other_precision += score.precision != next(read_scores(db, "id = ?", score.id)).precision
 
 
 def add_profile(db: sqlite3.Connection, profile: SavedProfile, tally: Tally) -> None:
@@ -120,8 +121,8 @@ def add_result(db: sqlite3.Connection, result: Result, tally: Tally, amend: Amen
     if current == stored:
         tally.already_stored += 1
         return
-    if _header(current) != _header(stored):
-        db.execute("INSERT INTO amendments (result_seq, body) VALUES (?, ?)", (seq, _header(current)))
+    if (header := _header(current)) != _header(stored):
+        db.execute("INSERT INTO amendments (result_seq, body) VALUES (?, ?)", (seq, header))
     _add_trials(db, seq, current.trials[len(stored.trials) :])
     row_cache.put(db, seq, current)
     tally.updated += 1

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -131,8 +131,8 @@ def with_home(path: str | os.PathLike[str]) -> Path:
         raise TokendynoError(f"{path} starts with the home folder of an unknown user.") from None
 
 
-def with_current_name(record: Named, names: dict[str, str]) -> Named:
-    return replace(record, machine=names[record.machine]) if record.machine in names else record
+def with_current_name(record: Named, names: Mapping[str, str]) -> Named:
+    return replace(record, machine=names[str(record.machine)]) if record.machine in names else record
 
 
 def _renamed(db: sqlite3.Connection, records: Iterable[Named]) -> list[Named]:

@@ -60,10 +60,8 @@ def footnote_marks(
 
 
 def print_sheets(sheets: Iterable[Sheet], form: Format) -> None:
-    from tokendyno.cli.render.fitting import (
-        make_console,
-        print_fitted,
-    )  # Rich is slow to import, and JSON needs none of it
+    # Rich is slow to import, and JSON needs none of it.
+    from tokendyno.cli.render.fitting import make_console, print_fitted
 
     console = make_console()
     for number, sheet in enumerate(sheets):

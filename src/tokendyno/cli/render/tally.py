@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from tokendyno.cli.render.sheets import Column
 from tokendyno.records.row import Row
+from tokendyno.records.wording import counts_in_words
 
 COUNT_HEADERS = {
     "new_results": "New results",
@@ -32,10 +33,6 @@ def counts_in_brief(counts: Mapping[str, int]) -> str:
         f"{counts['updated']:,} updated" * bool(counts["updated"]),
         f"{counts['already_stored']:,} already stored",
         f"{counts['still_removed']:,} removed earlier and still hidden" * bool(counts["still_removed"]),
-        *(
-            f"{counts[key]:,} {key[: -1 if counts[key] == 1 else None]}"
-            for key in ("removals", "renamings")
-            if counts[key]
-        ),
+        *(counts_in_words(**{noun: counts[f"{noun}s"]}) for noun in ("removal", "renaming") if counts[f"{noun}s"]),
     ]
     return ", ".join(filter(None, parts))

@@ -30,14 +30,18 @@ def load_snapshot(store: StoreLike, filters: dict[str, object], *, failures_coun
     elif not failures_count and "ok" not in matching.results["status"]:
         say("No matching run succeeded. `tokendyno results` gives the reasons.")
     if len(matching.results):
-        for key in filter(filters.get, ("machine", "model")):
-            names = split_list(key, filters[key])
-            absent = (
-                [name for name in names if snapshot.narrowed({key: [name]}).results.is_empty()] if names[1:] else []
-            )
-            if 0 < len(absent) < len(names):  # else it is one name that holds commas
-                say(f"Warning: {why_empty(snapshot.results, {key: ','.join(map(str, absent))})}")
+        _warn_of_absent_names(snapshot, filters)
     return matching
+
+
+def _warn_of_absent_names(snapshot: Snapshot, filters: dict[str, object]) -> None:
+    """A mistyped name among good ones."""
+    for key in filter(filters.get, ("machine", "model")):
+        if len(names := split_list(key, filters[key])) < 2:
+            continue
+        absent = [name for name in names if snapshot.narrowed({key: [name]}).results.is_empty()]
+        if 0 < len(absent) < len(names):  # else it is one name that holds commas
+            say(f"Warning: {why_empty(snapshot.results, {key: ','.join(map(str, absent))})}")
 
 
 def print_table(table: pl.DataFrame, form: Format, sheets: SheetMaker, limit: int | None = None) -> None:
